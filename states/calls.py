@@ -1,0 +1,195 @@
+"""The part of the fold that follows each call from the reply that made it to its one result."""
+
+import json
+from hashlib import sha256
+from typing import Any
+
+from . import events as ev
+from .history import blocks_of, text_block, user
+from .run import Call, Content, Json, Repeat, Run, Spent
+
+# A failure that has not come back within this many steps is not a loop.
+REPEAT_MEMORY_STEPS = 4
+UNSETTLED_KEYS_KEPT = 1_000
+NEVER_STARTED = "This call was never started, and had no effect"
+MAY_HAVE_RUN = "This call was started but its outcome is unknown; it may have taken effect"
+
+
+def digest(*values: Any) -> str:
+    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def open_calls(run: Run[Any], blocks: list[Json]) -> None:
+    books, step = run.books, run.steps
+    calls: list[Call] = []
+    ids: set[str] = set()
+    for position, block in enumerate(blocks):
+        key = f"{books.nonce}-{step}-{position}"
+        if books.unsettled_keys:
+            # The model is repeating a call whose outcome it never learned.
+            key = books.unsettled_keys.pop(digest(block["name"], block["input"]), key)
+        call_id = f"{block['id']}~{position}" if block["id"] in ids else block["id"]
+        ids.add(call_id)
+        calls.append(Call(call_id, block["name"], block["input"], position, key, block))
+    run.calls = calls
+
+
+def find(run: Run[Any], event: ev.AboutCall) -> Call | None:
+    """The open call that an event is about. An outcome can arrive after something else has closed it."""
+    if event.step == run.steps and 0 <= event.position < len(run.calls):
+        call = run.calls[event.position]
+        if call.status != "done":
+            return call
+    return None
+
+
+def close(call: Call, content: Content, is_error: bool | None) -> None:
+    if call.edited:
+        edit = f"A person changed this call's arguments to {json.dumps(call.input, ensure_ascii=False)}."
+        content = [text_block(edit), *blocks_of(content)]
+    call.result = {"type": "tool_result", "tool_use_id": call.block["id"], "content": content}
+    if is_error:
+        call.result["is_error"] = True
+    if call.block.get("toolset_name"):
+        call.result["toolset_name"] = call.block["toolset_name"]
+    call.status, call.child_pending = "done", ()
+
+
+def answer_if_all_closed(run: Run[Any]) -> bool:
+    """Put the results in the history, in call order, once every call has one."""
+    calls = run.calls
+    for call in reversed(calls):
+        if call.status != "done":
+            return False
+    if calls:
+        run.messages.append(user([call.result for call in calls if call.result]))
+        run.calls = []
+    return bool(calls)
+
+
+def abandon_all(run: Run[Any], because: str) -> None:
+    for call in run.calls:
+        if call.status != "done":
+            begun = call.attempts or call.doubt
+            if begun:
+                _keep_key(run, call)
+            close(call, f"{MAY_HAVE_RUN if begun else NEVER_STARTED}: {because}.", is_error=True)
+
+
+def orphan_all(run: Run[Any]) -> None:
+    """Whoever was running these calls is gone. A sub-agent has its own journal, so it is never in doubt."""
+    for call in run.calls:
+        if call.child and call.status in ("started", "suspended"):
+            call.status, call.child_pending = "queued", ()
+        elif call.status == "started":
+            call.status, call.doubt, call.detail = "in-doubt", "crash", "Its process stopped"
+
+
+def distrust_all(run: Run[Any], event: ev.Copied) -> None:
+    """A copy holds no approvals, and cannot know what its original did next."""
+    loaded = isinstance(event, ev.Loaded)
+    for call in run.calls:
+        if call.status == "done" or (call.child and loaded):
+            continue
+        gated = call.approved or call.status == "gated"
+        call.approved = False
+        if call.attempts or call.doubt or (loaded and call.name not in run.setup.idempotent):
+            call.status, call.doubt = "in-doubt", call.doubt or "copied"
+            call.detail = call.detail or "The run that this one was copied from may have made the call"
+            call.child, call.child_pending = None, ()
+        else:
+            call.status = "gated" if gated else "queued"
+        if call.edited and not call.attempts:
+            call.input, call.edited = call.block["input"], False
+
+
+def replace_results(run: Run[Any], results: dict[int, Content]) -> None:
+    for position, content in results.items():
+        if run.calls:
+            close(run.calls[position], content, is_error=False)
+        elif run.messages:
+            blocks = list(run.messages[-1]["content"])
+            kept = {key: value for key, value in blocks[position].items() if key != "is_error"}
+            blocks[position] = kept | {"content": content}
+            run.messages = [*run.messages[:-1], user(blocks)]
+    answer_if_all_closed(run)
+
+
+def _keep_key(run: Run[Any], call: Call) -> None:
+    keys = run.books.unsettled_keys
+    keys[digest(call.name, call.block["input"])] = call.idempotency_key
+    if len(keys) > UNSETTLED_KEYS_KEPT:
+        del keys[next(iter(keys))]
+
+
+def _count_repeat(run: Run[Any], call: Call, error: Content | None) -> None:
+    books, step = run.books, run.steps
+    books.repeats = [
+        repeat
+        for repeat in books.repeats
+        if step - repeat.step <= REPEAT_MEMORY_STEPS and (error is not None or repeat.tool != call.name)
+    ]
+    if error is None:
+        return
+    same = digest(call.name, error)
+    for repeat in books.repeats:
+        if repeat.error_digest == same:
+            repeat.count, repeat.step = repeat.count + (repeat.step != step), step
+            return
+    books.repeats.append(Repeat(call.name, same, 1, step))
+
+
+def add_cost(run: Run[Any], cost: float | None, cache_savings: float) -> None:
+    run.cost = None if cost is None or run.cost is None else run.cost + cost
+    if cache_savings:
+        run.cache_savings += cache_savings
+
+
+def _charge(run: Run[Any], call: Call, spent: Spent | None) -> None:
+    if spent is None:
+        return
+    if before := call.child_spent:
+        run.usage.add(before.usage, -1)
+        add_cost(run, -(before.cost or 0.0), -before.cache_savings)
+    run.usage.add(spent.usage)
+    add_cost(run, spent.cost, spent.cache_savings)
+    call.child_spent = spent
+
+
+def apply(run: Run[Any], call: Call, event: ev.AboutCall) -> None:
+    match event:
+        case ev.CallStarted():
+            call.status, call.child, call.attempts = "started", event.child, call.attempts + 1
+        case ev.CallEnded():
+            _charge(run, call, event.spent)
+            close(call, event.content, event.is_error)
+            if event.is_error or run.books.repeats:
+                _count_repeat(run, call, event.content if event.is_error else None)
+        case ev.CallGated():
+            call.status = "gated"
+        case ev.CallRefused():
+            if call.doubt:
+                _keep_key(run, call)
+            close(call, event.error, is_error=True)
+            _count_repeat(run, call, event.error)
+        case ev.CallDoubted():
+            call.status, call.doubt, call.detail = "in-doubt", event.doubt, event.error
+        case ev.CallWithdrawn():
+            call.status, call.attempts = "queued", call.attempts - 1
+        case ev.CallSuspended():
+            _charge(run, call, event.spent)
+            # With no reason, the child only used up its share of the budget, and may be given another.
+            call.status = "suspended" if event.reason else "queued"
+            call.child_reason, call.detail, call.child_pending = event.reason, event.detail, event.pending
+        case ev.Approved() if call.status == "gated":
+            call.status, call.approved = "queued", True
+            if event.input is not None and event.input != call.input:
+                call.input, call.edited = event.input, True
+        case ev.Denied():
+            close(call, f"A person denied this call{f': {event.why}' if event.why else '.'}", True)
+        case ev.Resolved():
+            close(call, event.content, event.is_error)
+        case ev.RetryAllowed():
+            call.status = "queued"
+        case ev.EndedLate() if event.attempt == call.attempts:
+            close(call, event.content, event.is_error)

@@ -1,0 +1,57 @@
+"""The errors that callers catch. A run's own endings are returned, never raised."""
+
+
+class StateloopError(Exception):
+    """The base of every error that stateloop raises."""
+
+
+class InvalidInput(StateloopError, ValueError):
+    """An argument cannot be used as given. Nothing was saved."""
+
+
+class InvalidTool(InvalidInput):
+    """A tool cannot be offered to the API as it is defined."""
+
+
+class InvalidDecision(StateloopError):
+    """A decision names a call that is not waiting for it, or a run that cannot take it."""
+
+
+class InvalidRecording(StateloopError):
+    """A file is not a whole stateloop export."""
+
+
+class IllegalTransition(StateloopError):
+    """The table has no row for a trigger in the run's state."""
+
+
+class RunNotFound(StateloopError, LookupError):
+    """The store has no run with this id."""
+
+
+class RunExists(StateloopError):
+    """The id belongs to another run, or to one that was pruned."""
+
+
+class RunBusy(StateloopError):
+    """Another driver owns the run."""
+
+
+class RunNotFinished(StateloopError):
+    """`output` was read from a run that has no whole answer."""
+
+
+class AgentMismatch(StateloopError):
+    """This agent cannot carry on this run. The run is unchanged."""
+
+
+class ToolMismatch(AgentMismatch):
+    """An open call's tool is gone, or no longer takes the call's arguments."""
+
+
+class ReplayMismatch(StateloopError, AssertionError):
+    """Today's agent does not do what the recording did."""
+
+
+class StoreError(StateloopError):
+    """The store cannot be read or written. What it had committed is intact."""

@@ -1,0 +1,263 @@
+"""The journal's events, in three kinds.
+
+A `Decision` is what the loop chose to do next. It is made again if someone else wrote first.
+A `Control` event comes from outside, and anyone may append one without owning the run.
+The rest say what happened, and are never dropped.
+"""
+
+from functools import cache
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from .limits import Limits
+from .run import Content, Doubt, Json, Pending, Setup, Spent
+from .table import Reason
+
+FORMAT: Final = 1
+
+
+class Event(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    type: str
+    v: Literal[1] = FORMAT
+    at: float = Field(default=0.0, ge=0, lt=2**34)
+    """Unix time, set when the event is recorded."""
+
+
+class Decision(Event):
+    pass
+
+
+class Control(Event):
+    by: str | None = None
+
+
+class AboutCall(Event):
+    step: int = Field(ge=0, lt=2**31)
+    position: int = Field(ge=0)
+
+
+class Started(Event):
+    type: Literal["started"] = "started"
+    run_id: str
+    agent: str | None = None
+    parent: str | None = None
+    submitted: bool | None = None
+    """Workers drive this run."""
+    nonce: str
+    window: int = Field(gt=0)
+    limits: Limits
+    setup: Setup
+    prompt: Content
+
+
+class Resumed(Event):
+    """A driver took the run. Calls that an earlier driver left running are now in doubt."""
+
+    type: Literal["resumed"] = "resumed"
+    agent_limits: Limits | None = None
+    """The limits of a script that was run again. They replace the saved ones."""
+    limits: Json | None = None
+    message: Content | None = None
+    last_answer: bool | None = None
+
+
+class Adopted(Event):
+    type: Literal["adopted"] = "adopted"
+    setup: Setup
+    window: int = Field(gt=0)
+    dropped_thinking: int
+
+
+class Replied(Event):
+    type: Literal["replied"] = "replied"
+    message: Json
+    seconds: float
+    cost: float | None = None
+    cache_savings: float | None = None
+    invalid: str | None = None
+    """Why the reply's text is not a valid typed answer."""
+
+
+class RequestFailed(Event):
+    type: Literal["request-failed"] = "request-failed"
+    kind: Literal["passing", "lasting", "too-long", "container"]
+    error: str
+    request_id: str | None = None
+    retry_in: float | None = None
+    tokens: int | None = Field(default=None, gt=0)
+    """For a prompt that was too long: its size, as the API gave it or as estimated."""
+    window: int | None = Field(default=None, gt=0)
+
+
+class Outcome(AboutCall):
+    content: Content
+    is_error: bool | None = None
+    seconds: float | None = None
+    traceback: str | None = None
+    original: str | None = None
+    """The whole text of a result that was cut."""
+
+
+class CallEnded(Outcome):
+    type: Literal["call-ended"] = "call-ended"
+    spent: Spent | None = None
+
+
+class CallDoubted(AboutCall):
+    type: Literal["call-doubted"] = "call-doubted"
+    doubt: Doubt
+    error: str
+    seconds: float
+    traceback: str | None = None
+
+
+class CallWithdrawn(AboutCall):
+    """An interrupt came between saving the start and calling the tool, so the tool never ran."""
+
+    type: Literal["call-withdrawn"] = "call-withdrawn"
+
+
+class CallSuspended(AboutCall):
+    """A sub-agent came to rest without an answer, and can go on later."""
+
+    type: Literal["call-suspended"] = "call-suspended"
+    reason: Reason | None = None
+    detail: str | None = None
+    pending: tuple[Pending, ...] = ()
+    spent: Spent | None = None
+
+
+class CallGated(Decision, AboutCall):
+    type: Literal["call-gated"] = "call-gated"
+
+
+class CallStarted(Decision, AboutCall):
+    type: Literal["call-started"] = "call-started"
+    child: str | None = None
+
+
+class CallRefused(Decision, AboutCall):
+    """The model gets an error without the tool being run (again)."""
+
+    type: Literal["call-refused"] = "call-refused"
+    error: str
+
+
+class Delivered(Decision):
+    """The waiting user messages enter the history."""
+
+    type: Literal["delivered"] = "delivered"
+
+
+class SummaryPlanned(Decision):
+    """The next request asks for a summary of `messages[:cut]`, with texts cut to `clip` characters."""
+
+    type: Literal["summary-planned"] = "summary-planned"
+    cut: int = Field(gt=0)
+    clip: int | None = None
+
+
+class Stopped(Decision):
+    type: Literal["stopped"] = "stopped"
+    reason: Reason
+    detail: str | None = None
+
+
+class Approved(Control, AboutCall):
+    type: Literal["approved"] = "approved"
+    input: Json | None = None
+
+
+class Denied(Control, AboutCall):
+    type: Literal["denied"] = "denied"
+    why: str | None = None
+
+
+class Resolved(Control, Outcome):
+    """A person supplied the outcome of a call in doubt."""
+
+    type: Literal["resolved"] = "resolved"
+
+
+class RetryAllowed(Control, AboutCall):
+    type: Literal["retry-allowed"] = "retry-allowed"
+
+
+class EndedLate(Control, Outcome):
+    """A tool returned after the loop had stopped waiting for it."""
+
+    type: Literal["ended-late"] = "ended-late"
+    attempt: int
+
+
+class ChildChanged(Control):
+    """Someone decided a sub-agent's call; these still wait."""
+
+    type: Literal["child-changed"] = "child-changed"
+    child: str
+    pending: tuple[Pending, ...]
+
+
+class PauseRequested(Control):
+    type: Literal["pause-requested"] = "pause-requested"
+
+
+class CancelRequested(Control):
+    type: Literal["cancel-requested"] = "cancel-requested"
+
+
+class LimitsChanged(Control):
+    type: Literal["limits-changed"] = "limits-changed"
+    limits: Json
+
+
+class Requeued(Control):
+    """Someone handed the run to the workers."""
+
+    type: Literal["requeued"] = "requeued"
+
+
+class Noted(Control):
+    type: Literal["noted"] = "noted"
+    message: Content
+
+
+class Copied(Control):
+    """The journal so far came from another run or store, which may have gone on."""
+
+    nonce: str
+    parent: str | None = None
+
+
+class Loaded(Copied):
+    type: Literal["loaded"] = "loaded"
+    redacted: bool
+
+
+class Forked(Copied):
+    type: Literal["forked"] = "forked"
+    run_id: str
+    effects: list[Json]
+    results: dict[int, Content] | None = None
+    """New results for the last step's calls, by position."""
+
+
+AnyEvent = (
+    Started | Resumed | Adopted | Replied | RequestFailed | CallEnded | CallDoubted | CallSuspended
+    | CallWithdrawn | CallGated | CallStarted | CallRefused | Delivered | SummaryPlanned | Stopped
+    | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
+    | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
+)  # fmt: skip
+
+
+@cache
+def adapter() -> TypeAdapter[Any]:
+    """Parses any event. It looks at `type` only, so a journal cannot name code to run."""
+    return TypeAdapter(Annotated[AnyEvent, Field(discriminator="type")])
+
+
+def encode(event: Event) -> str:
+    return event.model_dump_json(exclude_none=True)
