@@ -1,0 +1,222 @@
+"""What a tool is, and the ways to make one."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypedDict, Unpack, get_args, get_origin, overload
+
+from pydantic import PydanticUserError
+from typing_extensions import TypeVar
+
+from ..states.errors import InvalidTool
+from . import schemas
+from .schemas import Json
+from .values import plain
+
+DEFAULT_TIMEOUT = 300.0
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Deps = TypeVar("Deps", default=Any)
+
+
+class OutcomeUnknown(Exception):
+    """Raise this from a tool that cannot tell whether its effect happened. The call is then in doubt."""
+
+
+class ErrorResult(Exception):
+    """An error whose content goes to the model as it is."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext(Generic[Deps]):
+    """Given to a parameter of this type, and hidden from the model."""
+
+    run_id: str
+    call_id: str
+    idempotency_key: str
+    """The same for every repeat of one call. Pass it to services that take such a key."""
+    deps: Deps = field(repr=False)
+    """What was passed to `run` or `resume` as `deps`. Never saved."""
+
+
+class Options(TypedDict, total=False):
+    idempotent: bool
+    approval: bool | Callable[..., Any]
+    timeout: float | None
+    sequential: bool
+
+
+class Tool(Generic[P, R]):
+    """A function with a hand-written definition. Arguments are checked, then passed by keyword."""
+
+    def __init__(
+        self,
+        definition: Json,
+        function: Callable[P, R],
+        *,
+        idempotent: bool = False,
+        approval: bool | Callable[..., Any] = False,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        sequential: bool = False,
+        _validate: schemas.Validator | None = None,
+    ) -> None:
+        self.function = function
+        self.idempotent, self.approval, self.timeout, self.sequential = (
+            idempotent,
+            approval,
+            timeout,
+            sequential,
+        )
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.__doc__ = function.__doc__
+        name = definition.get("name") if isinstance(definition, dict) else None
+        try:
+            if not isinstance(name, str) or not NAME.fullmatch(name):
+                raise ValueError(f"its name must match {NAME.pattern}; give one with `name`")
+            if timeout is not None and not timeout > 0:
+                raise ValueError("its timeout must be above zero, or None")
+            self.name: str = name
+            self.definition: Json = plain(definition)
+            # The API knows the schemas of its own client tools, such as bash and memory.
+            builtin = definition.get("type") not in (None, "custom")
+            schema = self.definition.get("input_schema", {"type": "object"} if builtin else None)
+            schemas.check_for_api(schema)
+            self._validate = _validate or schemas.from_schema(schema)
+            self._read_signature(schema, hand_written=_validate is None)
+        except (ValueError, TypeError) as error:
+            raise InvalidTool(f"Tool {name!r} cannot be used: {error}.") from None
+
+    def _read_signature(self, schema: Json, hand_written: bool) -> None:
+        parameters = schemas.parameters(self.function)
+        self._context_names = [p.name for p in parameters if _is_context(self.function, p)]
+        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        names = set(schema.get("properties") or ())
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        if hand_written and not takes_any and (missing := names - {p.name for p in parameters}):
+            raise ValueError(f"its function has no parameter for {sorted(missing)}; arguments go by keyword")
+        self._approval_names: list[str] | None = None
+        if callable(self.approval):
+            asked = [p.name for p in schemas.parameters(self.approval) if p.kind is not p.VAR_KEYWORD]
+            if set(asked) <= names:
+                self._approval_names = asked
+            elif len(asked) != 1:
+                raise ValueError(f"its approval predicate asks for {sorted(set(asked) - names)}, which it lacks")
+
+    def validate(self, arguments: Any) -> Json:
+        """The arguments as the function takes them, in a copy that it may change. Raises if they do not fit."""
+        return self._validate(plain(arguments))
+
+    def bind(self, arguments: Json, context: ToolContext[Any]) -> Callable[[], Any]:
+        by_name = arguments | dict.fromkeys(self._context_names, context)
+        in_order = [by_name.pop(name) for name in self._positional if name in by_name]
+        function: Any = self.function
+        return partial(function, *in_order, **by_name)
+
+    def bind_approval(self, arguments: Json) -> Callable[[], Any]:
+        """The predicate gets the arguments that it names, or else all of them as one dict."""
+        predicate: Any = self.approval
+        defaults = {p.name: p.default for p in schemas.parameters(self.function) if p.default is not p.empty}
+        everything = defaults | arguments
+        if self._approval_names is None:
+            return partial(predicate, everything)
+        if any(p.kind is p.VAR_KEYWORD for p in schemas.parameters(predicate)):
+            return partial(predicate, **everything)
+        return partial(predicate, **{name: everything.get(name) for name in self._approval_names})
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    if isinstance(parameter.annotation, str) and "ToolContext" in parameter.annotation:
+        return True  # Its type argument may be a class that cannot be looked up from here.
+    kinds = (parameter.annotation, *get_args(parameter.annotation))
+    return any(ToolContext in (kind, get_origin(kind)) for kind in kinds)
+
+
+@overload
+def tool(
+    function: Callable[P, R], /, *, name: str | None = None, strict: bool = False, **options: Unpack[Options]
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, strict: bool = False, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = None, /, *, name: str | None = None, strict: bool = False, **options: Unpack[Options]) -> Any:
+    """Make a tool of a typed function, or set options on an existing tool or one of the SDK's."""
+    if function is None:
+        return partial(tool, name=name, strict=strict, **options)
+    validate = None
+    label = name or getattr(function, "name", None) or _name_of(function)
+    try:
+        if isinstance(function, Tool):
+            current: Any = {option: getattr(function, option) for option in Options.__annotations__}
+            options = current | options
+            definition, validate, function = function.definition, function._validate, function.function
+        elif hasattr(function, "to_dict") and hasattr(function, "call"):
+            definition, function = function.to_dict(), _sdk_caller(function)
+        elif callable(function):
+            offered = [p for p in schemas.parameters(function) if not _is_context(function, p)]
+            definition, validate = schemas.from_signature(function, offered)
+        else:
+            raise ValueError("it is not a function, a Tool, an SDK tool or a server tool's dict")
+        definition = {"name": label} | definition | {"name": label}
+        if strict:
+            definition |= {"input_schema": schemas.to_strict(definition["input_schema"]), "strict": True}
+    except (ValueError, TypeError, PydanticUserError) as error:
+        raise InvalidTool(f"Tool {label!r} cannot be used: {str(error).splitlines()[0].rstrip('.')}.") from None
+    return Tool(definition, function, _validate=validate, **options)
+
+
+def _name_of(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _sdk_caller(runnable: Any) -> Callable[..., Any]:
+    def call(**arguments: Any) -> Any:
+        return runnable.call(arguments)
+
+    return call
+
+
+class Toolbox:
+    """An agent's tools: the definitions that are sent, and the functions that answer to them."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self.definitions: list[Json] = []
+        self.tools: dict[str, Tool[..., Any]] = {}
+        self._add_all(items)
+
+    def _add_all(self, items: Iterable[Any]) -> None:
+        for item in items:
+            if isinstance(item, list | tuple):
+                self._add_all(item)
+            elif isinstance(item, dict):
+                if item.get("type") in (None, "custom"):
+                    raise InvalidTool(
+                        f"Tool {item.get('name')!r} has no function. Use Tool(definition, function); "
+                        "a bare dict is for a server tool."
+                    )
+                self._define(plain(item))
+            else:
+                made = item if isinstance(item, Tool) else tool(item)
+                self._define(made.definition)
+                self.tools[made.name] = made
+
+    def _define(self, definition: Json) -> None:
+        name = definition.get("name")
+        if name and any(name == other.get("name") for other in self.definitions):
+            raise InvalidTool(f"Two tools are named {name!r}. Rename one with tool(..., name=...).")
+        self.definitions.append(definition)
