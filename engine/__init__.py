@@ -1,0 +1,1 @@
+"""The loop, `Agent`, `Runs`, the model client, the stores and replay."""

@@ -1,0 +1,194 @@
+"""`Agent`: the public face of the loop. Each method builds an order and hands it to a session."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterable
+from typing import Any, Generic, TypedDict, Unpack
+
+from ..states.errors import InvalidInput
+from ..states.limits import Limits
+from ..states.run import Json, Output, Run
+from ..tools.definition import Tool
+from . import blocking
+from .inputs import checked_content, checked_name, checked_run_id, limit_changes, new_run_id
+from .model import Model
+from .runs import Runs
+from .session import Order, Session, submit
+from .spec import OnDoubt, SubAgent, make_spec
+from .store import Location
+from .updates import Update
+
+DEFAULT_MODEL = "claude-sonnet-5-6"
+
+Prompt = str | list[Any] | Json
+Recording = str | os.PathLike[str] | Run[Any]
+
+
+class ResumeOptions(TypedDict, total=False):
+    message: Prompt | None
+    """A follow-up from the user. It starts the count of steps again."""
+    limits: Limits | None
+    """Changes only the fields that it sets."""
+    adopt: bool
+    """Move the run to this agent's present model, system prompt, tools and params."""
+    last_answer: bool
+    """Ask a capped run for one answer without tools."""
+    deps: Any
+
+
+class ReplayOptions(TypedDict, total=False):
+    live_tools: bool | Collection[str]
+    """Run today's tools and compare their results. A call that needed approval runs only if named here."""
+    normalize: Callable[[str], str] | None
+    """Applied to the text on both sides before it is compared."""
+    deps: Any
+
+
+def _as_model(client: Any) -> Model | None:
+    if client is None or isinstance(client, Model):
+        return client
+    from .sdk import SdkModel
+
+    return SdkModel(client)
+
+
+class Agent(Generic[Output]):
+    """A model, its tools and its limits. It holds no run state, so one agent can drive many runs at once."""
+
+    def __init__(
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        tools: Iterable[Any] = (),
+        system: str | list[Any] | None = None,
+        name: str | None = None,
+        store: Location = None,
+        client: Any = None,
+        limits: Limits | None = None,
+        params: Json | None = None,
+        output_type: type[Output] | None = None,
+        on_doubt: OnDoubt = "pause",
+    ) -> None:
+        self.spec = make_spec(
+            model=model,
+            tools=tools,
+            system=system,
+            name=name,
+            client=_as_model(client),
+            limits=limits,
+            params=params,
+            output_type=output_type,
+            on_doubt=on_doubt,
+        )
+        self.runs = self._runs_in(store)
+
+    @property
+    def name(self) -> str | None:
+        return self.spec.name
+
+    def using(self, *, store: Location = None, client: Any = None) -> "Agent[Output]":
+        """The same agent on another store or client."""
+        other = copy.copy(self)
+        other.spec = dataclasses.replace(self.spec, model=_as_model(client) or self.spec.model)
+        other.runs = other._runs_in(store or self.runs.store)
+        return other
+
+    def _runs_in(self, store: Location) -> Runs:
+        runs = Runs(store)
+        runs.secrets = self.spec.model.secrets if self.spec.model else ()
+        return runs
+
+    def run(
+        self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, deps: Any = None
+    ) -> Run[Output]:
+        """Start a run and drive it until it rests. With a known id and the same prompt, carry that run on."""
+        return blocking.run(self._start(prompt, run_id, limits, deps))
+
+    async def arun(
+        self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, deps: Any = None
+    ) -> Run[Output]:
+        return await self._start(prompt, run_id, limits, deps).run()
+
+    def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
+        """Carry a run on from its journal, in this process or any other."""
+        return blocking.run(self._resume(run_id, **options))
+
+    async def aresume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
+        return await self._resume(run_id, **options).run()
+
+    def stream(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> Generator[Update | Run[Output], None, None]:
+        """Like `run`, or like `resume` if there is no prompt, but yields updates and then the `Run`."""
+        return blocking.stream(self._either(prompt, run_id, options))
+
+    def astream(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> AsyncGenerator[Update | Run[Output], None]:
+        return self._either(prompt, run_id, options).stream()
+
+    def replay(self, recording: Recording, **options: Unpack[ReplayOptions]) -> Run[Output]:
+        """Check today's agent against an exported file, or a run in its store. Raises `ReplayMismatch`."""
+        return blocking.call(self.areplay(recording, **options))
+
+    async def areplay(self, recording: Recording, **options: Unpack[ReplayOptions]) -> Run[Output]:
+        from .replay import replay
+
+        return await replay(self.spec, self.runs.store, recording, **options)
+
+    def submit(self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None) -> str:
+        """Save a run for a worker to drive, and return its id at once."""
+        order = self._start(prompt, run_id, limits, None).order
+        submit(self.spec, self.runs.store, order)
+        return order.run_id
+
+    def as_tool(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        approval: bool | Callable[..., Any] = False,
+        sequential: bool = False,
+    ) -> Tool[..., Any]:
+        """This agent as a tool of another. Each call is a child run in the parent's store."""
+        name = name or self.name
+        if name is None:
+            raise InvalidInput("A sub-agent needs a name: Agent(name=...) or as_tool(name=...).")
+        description = description or f"Give a task to the {name} agent, and get its answer."
+        return SubAgent(self.spec, name, description, {"approval": approval, "sequential": sequential})
+
+    def _start(self, prompt: Prompt, run_id: str | None, limits: Limits | None, deps: Any) -> Session:
+        order = Order(
+            new_run_id() if run_id is None else checked_name("A run id", run_id),
+            checked_content("The prompt", prompt),
+            limits=limit_changes(limits),
+            deps=deps,
+        )
+        return Session(self.spec, self.runs.store, order)
+
+    def _resume(
+        self,
+        run_id: str,
+        message: Prompt | None = None,
+        limits: Limits | None = None,
+        adopt: bool = False,
+        last_answer: bool = False,
+        deps: Any = None,
+    ) -> Session:
+        order = Order(
+            checked_run_id(run_id),
+            message=None if message is None else checked_content("The message", message),
+            limits=limit_changes(limits),
+            adopt=adopt,
+            last_answer=last_answer,
+            deps=deps,
+        )
+        return Session(self.spec, self.runs.store, order)
+
+    def _either(self, prompt: Prompt | None, run_id: str | None, options: ResumeOptions) -> Session:
+        if prompt is None and run_id is not None:
+            return self._resume(run_id, **options)
+        if prompt is None or any(options.get(name) for name in ("message", "adopt", "last_answer")):
+            raise InvalidInput("Give a prompt to start a run, or only a run_id to resume one.")
+        return self._start(prompt, run_id, options.get("limits"), options.get("deps"))

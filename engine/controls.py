@@ -1,0 +1,98 @@
+"""What people do to a run from outside: decide its calls, pause it, cancel it."""
+
+import getpass
+from collections.abc import Callable
+from typing import Any, Literal
+
+from ..states import events as ev
+from ..states.errors import InvalidDecision
+from ..states.run import Call, Run
+from ..states.table import FINISHED, PAUSED
+from .records import Reading, amend
+from .store import Store
+
+Waiting = Literal["gated", "in-doubt"]
+STANDINGS = {
+    "gated": "is waiting for approval; approve or deny it",
+    "in-doubt": "is in doubt; resolve it",
+    "started": "is running",
+    "suspended": "is a sub-agent; decide the calls that it is waiting on",
+    "queued": "needs no decision, or has been decided already",
+    "done": "has been decided or has ended already",
+}
+
+
+def who(by: str | None) -> str | None:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return None
+
+
+def decide(
+    store: Store,
+    run_id: str,
+    call_id: str,
+    waiting: Waiting,
+    step: int | None,
+    make: Callable[[Run[Any], Call], ev.Control],
+) -> Run[Any]:
+    """Append `make`'s event to whichever run of the family holds the call, and return the named run."""
+    descent: list[tuple[str, str]] = []
+
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        if step is not None and step != run.steps:
+            raise InvalidDecision(f"Run {run.id!r} has moved on since step {step}. Look at it again.")
+        for call in run.calls:
+            if call.child and call_id.startswith(f"{call.id}/"):
+                descent.append((call.child, call_id.removeprefix(f"{call.id}/")))
+                return []
+            if call.id == call_id:
+                orphaned = call.status == "started" and not live and not call.child
+                status = "in-doubt" if orphaned else call.status
+                if status != waiting:
+                    raise InvalidDecision(f"Call {call_id!r} of run {run.id!r} {STANDINGS[status]}.")
+                return [make(run, call)]
+        pending = ", ".join(repr(call.id) for call in run.pending) or "none"
+        raise InvalidDecision(
+            f"Run {run.id!r} has no open call {call_id!r}; it is unknown or decided already. Pending: {pending}."
+        )
+
+    run = amend(store, run_id, choose)
+    if descent:
+        decide(store, *descent[0], waiting, None, make)
+        return Reading(store, run_id).run
+    _tell_ancestors(store, run)
+    return run
+
+
+def _tell_ancestors(store: Store, child: Run[Any]) -> None:
+    if child.parent:
+        changed = ev.ChildChanged(child=child.id, pending=tuple(child.pending))
+        _tell_ancestors(store, amend(store, child.parent, lambda run, live: [changed]))
+
+
+def pause(store: Store, run_id: str, by: str | None) -> Run[Any]:
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        can_move = not run.at_rest or (run.state == PAUSED and run.reason != "requested")
+        return [ev.PauseRequested(by=by)] if can_move else []
+
+    return amend(store, run_id, choose)
+
+
+def cancel(store: Store, run_id: str, by: str | None, unless_finished: bool = False) -> Run[Any]:
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        is_over = (run.state == FINISHED or run.reason == "cancelled") and not run.books.has_news
+        if is_over and run.state == FINISHED and not unless_finished:
+            raise InvalidDecision(f"Run {run.id!r} has finished, so there is nothing to cancel.")
+        return [] if is_over else [ev.CancelRequested(by=by)]
+
+    run = amend(store, run_id, choose)
+    cancel_children(store, run_id, by)
+    return run
+
+
+def cancel_children(store: Store, run_id: str, by: str | None = None) -> None:
+    children: list[str] = store.read(lambda tables: tables.children(run_id), [])
+    for child in children:
+        cancel(store, child, by, unless_finished=True)

@@ -1,0 +1,65 @@
+"""Between a call in a run and an attempt at its tool: the arguments in, and the event out."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from ..states import events as ev
+from ..states.errors import StateloopError
+from ..states.history import describe_all
+from ..states.run import Call, Run
+from ..tools.definition import ToolContext
+from ..tools.running import Attempt, Ending
+from .inputs import room_for
+from .planner import Screened
+from .records import amend
+from .store import Store
+
+log = logging.getLogger("stateloop")
+
+
+def attempt(
+    run: Run[Any],
+    call: Call,
+    screened: Screened,
+    deps: Any,
+    on_end: Callable[[Ending], None],
+    on_late: Callable[[Ending], None],
+) -> Attempt:
+    tool = screened.tool
+    if tool is None or screened.arguments is None:
+        raise RuntimeError(f"{call.name} was started without being screened.")
+    function = tool.bind(screened.arguments, ToolContext(run.id, call.id, call.idempotency_key, deps))
+    return Attempt(function, tool.is_async, tool.timeout, room_for(run, call.position, len(run.calls)), on_end, on_late)
+
+
+def _outcome_fields(ending: Ending) -> dict[str, Any]:
+    return {
+        "content": ending.content,
+        "is_error": ending.kind == "error" or None,
+        "seconds": round(ending.seconds, 6),
+        "traceback": ending.traceback,
+        "original": ending.original,
+    }
+
+
+def to_event(step: int, position: int, ending: Ending) -> ev.Event:
+    if ending.kind == "timeout" or ending.kind == "unknown":
+        return ev.CallDoubted(
+            step=step,
+            position=position,
+            doubt=ending.kind,
+            error=describe_all(ending.content),
+            seconds=ending.seconds,
+            traceback=ending.traceback,
+        )
+    return ev.CallEnded(step=step, position=position, **_outcome_fields(ending))
+
+
+def save_late(store: Store, run_id: str, step: int, position: int, attempt: int, ending: Ending) -> None:
+    if ending.kind in ("result", "error"):
+        event = ev.EndedLate(step=step, position=position, attempt=attempt, **_outcome_fields(ending))
+        try:
+            amend(store, run_id, lambda run, live: [event])
+        except StateloopError:
+            log.exception("A late result of run %s could not be saved", run_id)

@@ -1,0 +1,96 @@
+"""Checks on what callers pass in. Each raises `InvalidInput` before anything is saved."""
+
+import secrets
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from ..states.errors import InvalidInput
+from ..states.limits import Limits
+from ..states.run import Content, Json, Run
+from ..tools.content import Room, to_prompt, to_result
+from ..tools.schemas import explain
+
+MAX_NAME_CHARS = 200
+
+
+def new_run_id() -> str:
+    return f"run-{secrets.token_hex(6)}"
+
+
+def checked_run_id(run_id: Any) -> str:
+    """For looking a run up. A sub-agent's id can be longer than a user may choose."""
+    if not isinstance(run_id, str) or not run_id.isprintable():
+        raise InvalidInput(f"A run id is printable text, such as `run.id`, not {ascii(run_id)[:MAX_NAME_CHARS]}.")
+    return run_id
+
+
+def checked_name(what: str, name: Any) -> str:
+    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name.strip()) == len(name) <= MAX_NAME_CHARS:
+        raise InvalidInput(
+            f"{what} must be 1 to {MAX_NAME_CHARS} printable characters with no space at either end, "
+            f"not {str(name)[:MAX_NAME_CHARS]!r}."
+        )
+    return name
+
+
+def checked_content(what: str, value: Any) -> Content:
+    try:
+        return to_prompt(value)
+    except ValueError as error:
+        raise InvalidInput(f"{what} cannot be used: {error}.") from None
+
+
+def limit_changes(limits: Limits | None) -> Json:
+    if limits is not None and not isinstance(limits, Limits):
+        raise InvalidInput(f"`limits` must be a Limits, such as Limits(max_steps=50), not {limits!r}.")
+    return limits.changes() if limits else {}
+
+
+def room_for(run: Run[Any], position: int, calls: int) -> Room:
+    """Equal shares, so that a result does not depend on which call happened to end first."""
+    chars = min(run.limits.max_result_chars, run.limits.max_reply_chars // calls)
+    return Room(chars, calls, f"{run.steps}.{position}")
+
+
+def checked_result(
+    value: Any, run: Run[Any], position: int, calls: int, is_error: bool = False
+) -> tuple[Content, str | None]:
+    """A result that a person supplies, under the same rules as a tool's."""
+    try:
+        return to_result(value, room_for(run, position, calls), text_only=is_error)
+    except ValueError as error:
+        raise InvalidInput(f"The result cannot be used: {error}.") from None
+
+
+def moment_ago(age: timedelta | datetime) -> float:
+    """Unix time, from an age or from a point in time."""
+    if isinstance(age, datetime):
+        return age.timestamp()
+    if not isinstance(age, timedelta) or age < timedelta(0):
+        raise InvalidInput(f"Give an age as a timedelta of zero or more, or a datetime, not {age!r}.")
+    return time.time() - age.total_seconds()
+
+
+def checked_limits(fields: Json) -> Limits:
+    try:
+        return Limits(**fields)
+    except ValidationError as error:
+        raise InvalidInput(f"Those limits cannot be used: {explain(error)}.") from None
+
+
+def checked_json(what: str, text: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(f"{what} is not valid JSON: {error}.") from None
+
+
+def checked_arguments(text: str) -> Json:
+    arguments = checked_json("The text of the arguments", text)
+    if not isinstance(arguments, dict):
+        raise InvalidInput('The arguments must be a JSON object, such as {"amount": 5}.')
+    return arguments

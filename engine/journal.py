@@ -1,0 +1,144 @@
+"""A driver's hold on one run: fold events as they happen, and commit them before any effect."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..states import events as ev
+from ..states import fold
+from ..states.errors import RunBusy, RunNotFound
+from ..states.run import Run
+from ..tools.threads import in_thread, post, settle
+from .records import Moment, Reading, advance, entries_for, first_moment, label_of, standing_of
+from .store import Store
+from .store.base import Connection
+from .store.tables import Entry, Head, Standing
+
+
+def busy(run_id: str) -> RunBusy:
+    return RunBusy(f"Run {run_id!r} is being driven elsewhere. Wait for it, or pause or cancel it.")
+
+
+class Journal:
+    """Use it as a context manager; then `create` or `claim`, then `record` and `commit`."""
+
+    run: Run[Any]
+
+    def __init__(self, store: Store, run_id: str, on_saved: Callable[[Moment], None], on_news: Callable[[], None]):
+        self._store, self._run_id, self._on_saved, self._on_news = store, run_id, on_saved, on_news
+        self._writer = store.writer
+        self._loop = asyncio.get_running_loop()
+        self._head = Head(0, 0, None)
+        self._unsaved: list[Moment] = []
+        self._behind = self._owned = False
+
+    def __enter__(self) -> "Journal":
+        if not self._writer.hold(self._run_id, self._watch):
+            raise busy(self._run_id)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._owned:  # Left by an error. Other processes should not have to wait for this one to end.
+            self._writer.submit(lambda tables: tables.disown(self._run_id, self._head), lambda *outcome: None)
+        self._writer.let_go(self._run_id)
+
+    def record(self, event: ev.Event) -> None:
+        event.at = time.time()
+        if isinstance(event, ev.Started):
+            self.run, self._unsaved = fold.begin(event), [first_moment(event)]
+        else:
+            self._unsaved.append(advance(self.run, event))
+
+    async def create(self) -> bool:
+        """Save what has been recorded as a new run. False if the id is taken."""
+        label, owner = label_of(self.run), self._writer.owner
+        self._head = Head(0, 1, owner)
+        return await self._save(lambda tables, standing, entries: tables.create(label, standing, entries, owner))
+
+    async def read(self) -> None:
+        reading = await in_thread(Reading, self._store, self._run_id)
+        self.run, self._unsaved, self._behind = reading.run, [], False
+        self._head = self._head._replace(seq=reading.seq)
+
+    async def claim(self) -> bool:
+        """Take the run and save what has been recorded. False if the journal has grown since `read`."""
+        return await self._save(self._claim)
+
+    async def commit(self, release: bool = False) -> bool:
+        """False if someone else wrote first. `run` then has their events too, and has lost its decisions."""
+        if not (self._unsaved or self._behind or release):
+            return True
+        self._behind = False
+        if await self._save(partial(self._append, release)):
+            self._owned = not release
+            return True
+        happened = [moment.event for moment in self._unsaved if not isinstance(moment.event, ev.Decision)]
+        await self.read()
+        # Checked again, since these events only make sense in a journal that no other driver has touched.
+        await self._submit(self._check_owner)
+        self._unsaved = [advance(self.run, event) for event in happened]
+        return False
+
+    async def _save(self, write: Callable[[Connection, Standing, list[Entry]], bool]) -> bool:
+        standing, entries = standing_of(self.run), entries_for(self._unsaved, self.run)
+        if not await self._submit(lambda tables: write(tables, standing, entries)):
+            return False
+        self._head, self._owned = self._head._replace(seq=self._head.seq + len(entries)), True
+        saved, self._unsaved = self._unsaved, []
+        for moment in saved:
+            self._on_saved(moment)
+        return True
+
+    def _submit(self, change: Callable[[Connection], Any]) -> "asyncio.Future[Any]":
+        future = self._loop.create_future()
+        self._writer.submit(change, partial(post, self._loop, settle, future))
+        return future
+
+    # The methods below run in the writer's thread.
+
+    def _locked_head(self, tables: Connection) -> Head:
+        head = tables.head(self._run_id, lock=True)
+        if head is None:
+            raise RunNotFound(f"Run {self._run_id!r} is no longer in {self._store.name}.")
+        return head
+
+    def _claim(self, tables: Connection, standing: Standing, entries: list[Entry]) -> bool:
+        owner = self._writer.owner
+        # Once without the lock, which a frozen driver may be holding.
+        for look in (partial(tables.head, self._run_id), partial(self._locked_head, tables)):
+            head = look() or self._head
+            if head.owner and head.owner != owner and tables.is_present(head.owner):
+                raise busy(self._run_id)
+        if head.seq != self._head.seq:
+            return tables.holds(self._run_id, self._head.seq, entries)
+        self._head = Head(head.seq, head.epoch + 1, owner)
+        tables.append(self._run_id, self._head, standing, entries)
+        return True
+
+    def _append(self, release: bool, tables: Connection, standing: Standing, entries: list[Entry]) -> bool:
+        if not release and tables.advance(self._run_id, self._head, standing, entries):
+            return True
+        head = self._locked_head(tables)
+        if head == self._head:
+            tables.append(self._run_id, head._replace(owner=None), standing, entries)
+            return True
+        released = release and not entries and head[1:] == (self._head.epoch, None)
+        if released or tables.holds(self._run_id, self._head.seq, entries):
+            return release or self._check_owner(tables)
+        return not self._check_owner(tables)
+
+    def _check_owner(self, tables: Connection) -> bool:
+        if self._locked_head(tables)[1:] != self._head[1:]:
+            raise RunBusy(f"Run {self._run_id!r} has been taken over by another driver, so this one has stopped.")
+        return True
+
+    def _watch(self, length: int | None) -> None:
+        if self._owned and length != self._head.seq:
+            post(self._loop, self._hear, length)
+
+    def _hear(self, length: int | None) -> None:
+        if length is None or length > self._head.seq:
+            self._behind = True
+            self._on_news()

@@ -1,0 +1,165 @@
+"""What to do next, from the run and the agent's tools alone. It begins no effect."""
+
+import inspect
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..states import events as ev
+from ..states import fold
+from ..states.calls import MAY_HAVE_RUN
+from ..states.limits import budget_reached, limit_reached
+from ..states.run import Call, Json, Run
+from ..states.table import AWAITING
+from ..tools.definition import Tool
+from ..tools.threads import in_thread
+from ..tools.values import describe_error, well_formed
+from .spec import Spec, SubAgent
+
+MAX_PARALLEL_CALLS = 32
+MAX_REFUSAL_CHARS = 1_000
+
+log = logging.getLogger("stateloop")
+Compactor = Callable[[Run[Any]], ev.Decision | None]
+
+
+@dataclass(slots=True)
+class Screened:
+    """A call, checked against today's tool. Either it has arguments or it has a problem."""
+
+    tool: Tool[..., Any] | None = None
+    arguments: Json | None = None
+    problem: str | None = None
+    gated: bool | None = None
+
+
+def screen(spec: Spec, run: Run[Any], call: Call) -> Screened:
+    tool, offered = spec.tools.get(call.name), spec.offered(run.setup)
+    if tool is None or call.name not in offered:
+        usable = ", ".join(name for name in spec.tools if name in offered) or "none"
+        return Screened(problem=f"There is no tool named {call.name[:200]!r}. The tools are: {usable}.")
+    try:
+        return Screened(tool, tool.validate(call.input))
+    except Exception as error:
+        why = str(error) if type(error) is ValueError else describe_error(error)
+        return Screened(tool, problem=f"Invalid arguments for {call.name}: {well_formed(why)}")
+
+
+def child_id(run: Run[Any], call: Call) -> str:
+    return f"{run.id}/{run.steps}.{call.position}"
+
+
+class Planner:
+    def __init__(self, spec: Spec, compactor: Compactor) -> None:
+        self._spec, self._compactor = spec, compactor
+        self._screened: dict[int, Screened] = {}
+        self._calls: list[Call] = []
+
+    async def due(self, run: Run[Any]) -> Sequence[ev.Decision]:
+        if stop := fold.requested_stop(run):
+            return [stop]
+        if run.at_rest:
+            return []
+        if run.state == AWAITING:
+            decision = self._before_request(run)
+            return [decision] if decision else []
+        return await self._settle(run) or self._dispatch(run)
+
+    def screened(self, run: Run[Any], call: Call) -> Screened:
+        if run.calls is not self._calls:
+            self._calls, self._screened = run.calls, {}
+        if call.position not in self._screened:
+            self._screened[call.position] = screen(self._spec, run, call)
+        return self._screened[call.position]
+
+    def _before_request(self, run: Run[Any]) -> ev.Decision | None:
+        books = run.books
+        summarising = books.summary_cut is not None
+        # The API takes no user message in the middle of a turn that its own tools have not finished.
+        if books.inbox and not (summarising or books.mid_turn or books.server_calls):
+            return ev.Delivered()
+        if not books.last_answer and (limit := limit_reached(run)):
+            return ev.Stopped(reason=limit[0], detail=limit[1])
+        return None if summarising else self._compactor(run)
+
+    def _is_safe_to_repeat(self, run: Run[Any], call: Call) -> bool:
+        tool = self._spec.tools.get(call.name)
+        return bool(tool and tool.idempotent and call.name in run.setup.idempotent)
+
+    def _is_ready(self, run: Run[Any], call: Call) -> bool:
+        if call.status == "in-doubt":
+            return call.doubt in ("crash", "copied") and self._is_safe_to_repeat(run, call)
+        return call.status == "queued"
+
+    async def _settle(self, run: Run[Any]) -> list[ev.Decision]:
+        """Refuse the calls that cannot run, and gate those that need a person."""
+        decisions: list[ev.Decision] = []
+        for call in run.calls:
+            error = None
+            if self._is_ready(run, call):
+                screened = self.screened(run, call)
+                if screened.problem:
+                    error = (f"{MAY_HAVE_RUN}. " if call.doubt else "") + screened.problem
+                elif not call.approved and not call.child and await self._needs_approval(screened):
+                    decisions.append(ev.CallGated(step=run.steps, position=call.position))
+            elif call.status == "in-doubt" and (
+                self._is_safe_to_repeat(run, call) or self._spec.on_doubt == "tell-model"
+            ):
+                error = f"{MAY_HAVE_RUN}. {call.detail}"
+            if error:
+                decisions.append(
+                    ev.CallRefused(step=run.steps, position=call.position, error=error[:MAX_REFUSAL_CHARS])
+                )
+        return decisions
+
+    async def _needs_approval(self, screened: Screened) -> bool:
+        tool = screened.tool
+        if tool is None or not callable(tool.approval):
+            return bool(tool and tool.approval)
+        if screened.gated is None:
+            try:
+                verdict = await in_thread(tool.bind_approval(screened.arguments or {}))
+                screened.gated = bool(await verdict if inspect.isawaitable(verdict) else verdict)
+            except Exception:
+                log.exception("The approval predicate of %s raised, so the call needs approval", tool.name)
+                screened.gated = True
+        return screened.gated
+
+    def _dispatch(self, run: Run[Any]) -> list[ev.Decision]:
+        running = sum(call.status == "started" for call in run.calls)
+        held = any(call.status in ("gated", "in-doubt") and not self._is_ready(run, call) for call in run.calls)
+        starts = [] if held else self._starts(run, MAX_PARALLEL_CALLS - running)
+        return starts if starts or running else [self._stop(run)]
+
+    def _starts(self, run: Run[Any], slots: int) -> list[ev.Decision]:
+        starts: list[ev.Decision] = []
+        first = True
+        for call in run.calls:
+            if call.status == "done":
+                continue
+            tool = self._spec.tools.get(call.name)
+            alone, is_agent = bool(tool and tool.sequential), isinstance(tool, SubAgent)
+            if len(starts) >= slots or (alone and not first):
+                break
+            if self._is_ready(run, call) and not (is_agent and budget_reached(run)):
+                child = child_id(run, call) if is_agent else None
+                starts.append(ev.CallStarted(step=run.steps, position=call.position, child=child))
+            if alone:
+                break
+            first = False
+        return starts
+
+    def _stop(self, run: Run[Any]) -> ev.Stopped:
+        if reason := fold.waiting_reason(run):
+            names = ", ".join(call.name for call in run.pending if call.reason == reason)
+            what = "waiting for approval of" if reason == "approval" else "the outcome is unknown of"
+            return ev.Stopped(reason=reason, detail=f"{what} {names}"[:MAX_REFUSAL_CHARS])
+        for call in run.calls:
+            if call.status == "suspended":
+                failed = call.child_reason == "api-error"
+                return ev.Stopped(reason="api-error" if failed else "requested", detail=call.detail)
+        limit = budget_reached(run)
+        if limit is None:
+            raise RuntimeError(f"Run {run.id!r} has open calls, yet nothing to run or to wait for.")
+        return ev.Stopped(reason=limit[0], detail=limit[1])

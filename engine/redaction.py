@@ -1,0 +1,77 @@
+"""The one step that masks secrets on the way out of the store."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..states.errors import InvalidInput
+
+MASK = "[redacted]"
+# The start of a word, also after a line break that JSON text has spelt out.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+KEYS = re.compile(
+    r"sk-ant-[\w-]{4,}"
+    rf"|{_START}(?:sk-[\w-]{{20,}}|[sr]k_(?:live|test)_\w{{10,}}|(?:AKIA|ASIA)[A-Z0-9]{{16}}|AIza[\w-]{{35}}"
+    r"|gh[pousr]_\w{30,}|github_pat_\w{30,}|xox[abprs]-[\w-]{10,})"
+    r"|(?<=Bearer )[\w.~+/=-]{16,}"
+    r"|(?<=://)[^\s/:@]{1,100}:[^\s/@]{1,200}(?=@)"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\]*",
+    re.ASCII,
+)
+# Fields that hold the journal together. Inside a tool's arguments the same names are only data.
+STRUCTURE = frozenset({
+    "type", "id", "tool_use_id", "role", "name", "model", "stop_reason", "signature", "media_type", "run_id",
+    "parent", "child", "agent", "nonce", "reason", "doubt", "kind", "idempotent", "encrypted_content",
+    "encrypted_index",
+})  # fmt: skip
+
+Rule = str | re.Pattern[str] | Callable[[str], str]
+
+
+def masker(rules: Iterable[Rule] | Rule = (), secrets: Iterable[str] = ()) -> Callable[[str], str]:
+    """Masks API keys, the given secrets, and whatever the rules match. A rule is a pattern or a function."""
+    listed = [rules] if isinstance(rules, str | re.Pattern) or callable(rules) else rules
+    try:
+        steps = [
+            re.compile(rule) if isinstance(rule, str) else rule for rule in (*map(re.escape, secrets), KEYS, *listed)
+        ]
+    except re.error as error:
+        raise InvalidInput(f"{error.pattern!r} is not a regular expression: {error}.") from None
+
+    def mask(text: str) -> str:
+        for step in steps:
+            text = step.sub(MASK, text) if isinstance(step, re.Pattern) else step(text)
+        return text
+
+    return mask
+
+
+def map_text(value: Any, change: Callable[[str], str], is_data: bool = False) -> Any:
+    """Apply `change` to each piece of text in an event's JSON."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [map_text(item, change, is_data) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if is_data:
+        return {change(key): map_text(item, change, True) for key, item in value.items()}
+    if value.get("type") in ("base64", "redacted_thinking"):
+        return value
+    return {
+        key: item if key in STRUCTURE and not isinstance(item, dict) else map_text(item, change, key == "input")
+        for key, item in value.items()
+    }
+
+
+def matches(recorded: str, today: str) -> bool:
+    """Whether two texts are equal, taking each mask in the recorded one for any text."""
+    first, *rest = recorded.split(MASK)
+    if not rest or not today.startswith(first):
+        return recorded == today
+    at = len(first)
+    for piece in rest[:-1]:
+        if (found := today.find(piece, at)) < 0:
+            return False
+        at = found + len(piece)
+    return today[at:].endswith(rest[-1])

@@ -1,0 +1,164 @@
+"""An agent's configuration, checked and split into what is saved with a run and what never is."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from ..states.errors import InvalidInput, InvalidTool
+from ..states.history import text_of
+from ..states.limits import Limits
+from ..states.run import Json, Run, Setup
+from ..states.table import END
+from ..tools import schemas
+from ..tools.definition import Options, Tool, Toolbox
+from ..tools.values import plain
+from .inputs import checked_content, checked_name, limit_changes
+from .model import Model
+
+OnDoubt = Literal["pause", "tell-model"]
+MAX_AGENT_DEPTH = 5
+# Taken from the live agent at each request, because they can hold credentials.
+UNSAVED_PARAMS = ("extra_headers", "extra_query", "fallback_credit_token")
+REFUSED_PARAMS = {
+    "model": "use Agent(model=)",
+    "system": "use Agent(system=)",
+    "tools": "use Agent(tools=)",
+    "max_tokens": "use Limits(max_tokens=)",
+    "messages": "pass the prompt to run()",
+    "stream": "use agent.stream()",
+    "thread": "the journal holds the history",
+    "compaction": "it would make every reply a summary; use context_management, or the default compaction",
+    "extra_body": "put its fields in params itself",
+    "timeout": "set it on the client",
+    "api_key": "set it on the client",
+}
+
+
+@dataclass
+class Spec:
+    name: str | None
+    setup: Setup
+    limits: Limits
+    tools: dict[str, Tool[..., Any]]
+    on_doubt: OnDoubt
+    live_params: Json
+    parse: Callable[[str], Any] | None
+    model: Model | None
+    _offered: tuple[Setup, set[Any]] | None = None
+
+    def offered(self, setup: Setup) -> set[Any]:
+        """The names of the tools in a run's saved set-up."""
+        known = self._offered
+        if known is None or known[0] is not setup:
+            known = self._offered = setup, {definition.get("name") for definition in setup.tools}
+        return known[1]
+
+    def family(self) -> list["Spec"]:
+        children = [tool.spec for tool in self.tools.values() if isinstance(tool, SubAgent)]
+        return [self, *[member for child in children for member in child.family()]]
+
+    def depth(self) -> int:
+        return 1 + max((t.spec.depth() for t in self.tools.values() if isinstance(t, SubAgent)), default=0)
+
+    def why_invalid(self, run: Run[Any], reply: Json) -> str | None:
+        """What is wrong with a reply that would be the run's typed answer."""
+        if self.parse is None or run.purpose == "summary" or reply.get("stop_reason") not in END:
+            return None
+        try:
+            self.parse(text_of(reply["content"]))
+        except Exception as error:
+            why: str = plain(schemas.explain(error) if isinstance(error, ValidationError) else repr(error))
+            return why[:2_000]
+        return None
+
+
+class SubAgent(Tool[..., Any]):
+    """An agent as a tool. The engine drives it as a run of its own, so its function is never called."""
+
+    def __init__(self, spec: Spec, name: str, description: str, options: Options) -> None:
+        if spec.depth() >= MAX_AGENT_DEPTH:
+            raise InvalidTool(f"Tool {name!r} cannot be used: agents may nest {MAX_AGENT_DEPTH} deep at most.")
+
+        def delegate(task: str) -> None:
+            raise InvalidTool(f"{name} is a sub-agent. Give it to an Agent as it is, with options set by as_tool().")
+
+        task = {
+            "type": "string",
+            "pattern": r"\S",
+            "description": "The whole task; the agent sees nothing else.",
+        }
+        schema = {
+            "type": "object",
+            "properties": {"task": task},
+            "required": ["task"],
+            "additionalProperties": False,
+        }
+        super().__init__({"name": name, "description": description, "input_schema": schema}, delegate, **options)
+        self.spec = spec
+
+
+def make_spec(
+    *,
+    model: str,
+    tools: Iterable[Any],
+    system: Any,
+    name: str | None,
+    client: Model | None,
+    limits: Limits | None,
+    params: Json | None,
+    output_type: Any,
+    on_doubt: OnDoubt,
+) -> Spec:
+    if on_doubt not in ("pause", "tell-model"):
+        raise InvalidInput(f"on_doubt must be 'pause' or 'tell-model', not {on_doubt!r}.")
+    if callable(tools) or isinstance(tools, dict | str):
+        raise InvalidInput("`tools` must be a list, even of one tool.")
+    toolbox = Toolbox(tools)
+    live = _checked_params(params or {})
+    saved = {key: value for key, value in live.items() if key not in UNSAVED_PARAMS}
+    if "mcp_servers" in saved:
+        saved["mcp_servers"] = [_without_credentials(server) for server in saved["mcp_servers"]]
+    parse = None
+    if output_type not in (None, str):
+        schema, parse = _typed(output_type)
+        saved["output_config"] = saved.get("output_config", {}) | {"format": {"type": "json_schema", "schema": schema}}
+    has_system = system.strip() if isinstance(system, str) else system
+    setup = Setup(
+        model=checked_name("The model", model),
+        system=checked_content("The system prompt", system) if has_system else None,
+        tools=toolbox.definitions,
+        params=saved,
+        idempotent=[tool.name for tool in toolbox.tools.values() if tool.idempotent],
+    )
+    name = None if name is None else checked_name("An agent's name", name)
+    return Spec(name, setup, Limits(**limit_changes(limits)), toolbox.tools, on_doubt, live, parse, client)
+
+
+def _checked_params(params: Json) -> Json:
+    for key, instead in REFUSED_PARAMS.items():
+        if key in params:
+            raise InvalidInput(f"params cannot set {key!r}: {instead}.")
+    try:
+        checked: Json = plain(params)
+    except ValueError as error:
+        raise InvalidInput(f"params must be JSON data: {error}.") from None
+    if isinstance(checked.get("betas"), str):
+        checked["betas"] = checked["betas"].split(",")
+    return checked
+
+
+def _without_credentials(server: Json) -> Json:
+    """Tokens also turn up in a URL's path, query and user part, so only its host is kept."""
+    host = urlsplit(server.get("url", "")).netloc.rpartition("@")[2]
+    return {key: value for key, value in server.items() if key not in ("authorization_token", "url")} | {"host": host}
+
+
+def _typed(output_type: Any) -> tuple[Json, Callable[[str], Any]]:
+    try:
+        adapter = TypeAdapter(output_type)
+        return schemas.to_strict(adapter.json_schema()), adapter.validate_json
+    except (ValueError, PydanticUserError) as error:
+        raise InvalidInput(f"output_type {output_type!r} cannot be used: {str(error).splitlines()[0]}") from None
