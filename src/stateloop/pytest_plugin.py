@@ -1,0 +1,60 @@
+"""The pytest plugin. It imports nothing of stateloop until a test uses its fixture."""
+
+import re
+import shlex
+from collections.abc import Callable
+from hashlib import sha256
+from itertools import count
+from typing import Any
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--stateloop-record",
+        action="store_true",
+        help="run the agents in tests that use `recorded` for real, and save their recordings",
+    )
+
+
+@pytest.fixture
+def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """`recorded(agent, prompt)` replays this test's recording and returns its `Trace`.
+
+    With --stateloop-record it first runs the agent and saves the recording. `then(agent, run)` is called at
+    that point only, to approve, resume or follow up. `redact` goes to `export`; other options go to `replay`.
+    """
+    uses = count(1)
+    name = request.node.nodeid.partition("::")[2]
+    stem = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip("-")[:100]
+    if stem != name:  # Parameters can differ only in what was just dropped.
+        stem += "-" + sha256(name.encode()).hexdigest()[:8]
+
+    def use(agent: Any, prompt: Any, *, then: Any = None, redact: Any = True, **options: Any) -> Any:
+        from .engine import blocking, portable
+        from .engine.inputs import checked_content
+        from .engine.replay import replay
+        from .engine.timeline import trace_of
+
+        number = next(uses)
+        path = request.path.parent / "recordings" / request.path.stem / f"{stem}{f'.{number}' * (number > 1)}.jsonl"
+        if request.config.getoption("--stateloop-record"):
+            recorder = agent.using(store=":memory:")
+            run = recorder.run(prompt, run_id=stem, deps=options.get("deps"))
+            if then:
+                then(recorder, run)
+            if (run := recorder.runs.get(run.id)).reason == "api-error":
+                pytest.fail(f"Nothing was recorded. {run.explain()}", pytrace=False)
+            recorder.runs.export(run.id, path, redact=redact)
+            options["live_tools"] = False  # They have only just run.
+        elif not path.exists():
+            command = f"pytest --stateloop-record {shlex.quote(request.node.nodeid)}"
+            pytest.fail(f"There is no recording {path}. Make it with: {command}", pytrace=False)
+        content = checked_content("The prompt", prompt)
+        run = blocking.call(replay(agent.spec, agent.runs.store, path, prompt=content, **options))
+        trace = trace_of(portable.read(path).events)
+        trace.run = run
+        return trace
+
+    return use
