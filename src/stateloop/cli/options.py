@@ -1,0 +1,83 @@
+"""The app, and the options that verbs share."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..states.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from ..engine.runs import Runs
+    from ..states.limits import Limits
+
+app = typer.Typer(
+    help="Run Claude agents as a saved state machine. Try `stateloop demo`, which needs no key.",
+    epilog="Exit codes: 0 finished, 1 failed, 2 misuse, 3 paused, 4 capped.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunId = Annotated[str, Argument(metavar="RUN_ID")]
+CallId = Annotated[str, Argument(metavar="CALL_ID", help="As `show` lists it.")]
+NewId = Annotated[str | None, Option("--id", "--run-id", help="The run's id; by default a random one.")]
+Store = Annotated[
+    str | None,
+    Option("--store", help="A path or Postgres URL. Default: $STATELOOP_STORE, or .stateloop/runs.db."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+APP = Option("--app", envvar="STATELOOP_APP", help="The agent, as module:name or file.py:name.")
+App = Annotated[str, APP]
+MaybeApp = Annotated[str | None, APP]
+Model = Annotated[str | None, Option("--model", help="The model, when there is no --app.")]
+Folder = Annotated[Path | None, Option("--dir", help="Let the built-in agent read this folder.")]
+Mcp = Annotated[Path | None, Option("--mcp", help="Give the built-in agent the servers in an mcpServers JSON file.")]
+MaxSteps = Annotated[int | None, Option(help="Model calls since the last user message.")]
+MaxTokens = Annotated[int | None, Option(help="Output tokens in one reply.")]
+MaxTotalTokens = Annotated[int | None, Option(help="Tokens in the whole run.")]
+MaxCost = Annotated[float | None, Option(help="US dollars for the whole run.")]
+MaxSeconds = Annotated[float | None, Option(help="Working time for the whole run.")]
+MaxRepeats = Annotated[int | None, Option(help="Steps in which a tool fails the same way.")]
+
+UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def runs_in(store: str | None) -> "Runs":
+    from ..engine.runs import Runs
+
+    return Runs(store)
+
+
+def limits_from(arguments: dict[str, Any]) -> "Limits":
+    """The limits among a verb's arguments."""
+    from ..engine.inputs import checked_limits
+
+    return checked_limits({k: value for k, value in arguments.items() if k.startswith("max_") and value is not None})
+
+
+def parse_age(text: str) -> timedelta:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.strip().lower())
+    if not found:
+        raise InvalidInput(f"{text!r} is not an age. Write one like 90m, 12h, 7d or 2w.")
+    return timedelta(**{UNITS[found[2]]: float(found[1])})
+
+
+def is_file(name: str) -> bool:
+    """Whether an argument that may be a run id names a recording."""
+    return name.endswith(".jsonl") or os.path.isfile(name)
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise InvalidInput(f"This needs the `{extra}` extra: pip install '.[{extra}]' in a clone.") from None

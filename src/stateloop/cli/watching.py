@@ -1,0 +1,139 @@
+"""Driving a run in front of a person: progress as it happens, questions inline, and the way on at the end."""
+
+import sys
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+
+from ..commands import Commands
+from ..engine import updates
+from ..engine.agent import Agent
+from ..engine.blocking import resume_hint
+from ..engine.inputs import checked_arguments
+from ..engine.runs import Runs
+from ..states.errors import InvalidDecision, InvalidInput
+from ..states.history import describe_all
+from ..states.run import Pending, Run
+from ..states.table import AWAITING, FINISHED
+from ..story import as_json, duration, money, plural, shorten
+from .reports import exit_code, print_run_json, print_ways_on
+from .terminal import DIM, ask, note, say
+
+LINE_CHARS = 160
+
+
+@dataclass
+class Watcher:
+    agent: Agent[Any]
+    commands: Commands
+    as_json: bool = False
+    asks: bool = field(default_factory=lambda: sys.stdin.isatty() and sys.stderr.isatty())
+    explains: bool = True
+    _mid_line: bool = False
+    _answer_shown: bool = False
+
+    def drive(self, stream: Generator[Any, None, None]) -> int:
+        """Returns the exit code."""
+        resume_hint.set(lambda run_id: f"\nInterrupted, and saved. Go on with: {self.commands.resume(run_id)}")
+        run = self._watch(stream)
+        while run.reason == "approval" and self.asks and not self.as_json:
+            if not all(_ask_about(self.agent.runs, run, call) for call in run.pending):
+                run = self.agent.runs.get(run.id)
+                break
+            run = self._watch(self.agent.stream(run_id=run.id))
+        return self.report(run)
+
+    def _watch(self, stream: Generator[Any, None, None]) -> Run[Any]:
+        # In a pipe, stdout gets the whole answer and nothing else, since text cannot be taken back.
+        streams = sys.stdout.isatty() and not self.as_json
+        console = Console(stderr=True)
+        wheel = Spinner("dots", "waiting for the model")
+        spinner = Live(wheel, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+        self._answer_shown = False
+        with closing(stream):
+            try:
+                while True:
+                    if console.is_terminal and not self._mid_line:
+                        spinner.start(refresh=True)
+                    update = next(stream)
+                    if isinstance(update, updates.ThinkingDelta):
+                        continue
+                    spinner.stop()
+                    if isinstance(update, Run):
+                        return update
+                    if isinstance(update, updates.StateChanged):
+                        wheel.update(text="waiting for the model" if update.state == AWAITING else "running tools")
+                    self._show(update, streams)
+            except (KeyboardInterrupt, SystemExit) as interrupt:
+                spinner.stop()
+                stream.throw(interrupt)
+                raise
+            finally:
+                spinner.stop()
+                self._end_line()
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            say("")
+        self._mid_line = False
+
+    def _show(self, update: updates.Update, streams: bool) -> None:
+        if isinstance(update, updates.TextDelta):
+            if streams:
+                say(update.text, end="")
+                self._mid_line, self._answer_shown = not update.text.endswith("\n"), True
+            return
+        self._end_line()
+        match update:
+            case updates.StateChanged():
+                note(f"{update.source} → {update.state} ({update.reason or update.trigger})", DIM)
+            case updates.CallStarted():
+                note(shorten(f"▸ {update.name}({as_json(update.input)})", LINE_CHARS), "cyan")
+            case updates.CallEnded():
+                mark, colour = ("✗", "red") if update.is_error else ("✓", "green")
+                line = f"{mark} {update.name} [{duration(update.seconds)}] {describe_all(update.content)}"
+                note(shorten(line, LINE_CHARS), colour)
+            case updates.Discard() if update.retrying:
+                note(shorten(f"asking again: {update.why}", LINE_CHARS), "yellow")
+
+    def report(self, run: Run[Any]) -> int:
+        if self.as_json:
+            print_run_json(run)
+        elif run.state == FINISHED and not self._answer_shown:
+            say(run.text)
+        if run.state == FINISHED:
+            figures = f"{plural(run.steps, 'step')}, {run.usage.total_tokens:,} tokens, cost {money(run.cost)}"
+            note(f"{run.id} finished: {figures}", DIM)
+        elif self.explains:
+            print_ways_on(run, self.commands)
+        return exit_code(run)
+
+
+def _ask_about(runs: Runs, run: Run[Any], call: Pending) -> bool:
+    """False if the person leaves it for later. The arguments are shown whole."""
+    note(f"\n{call.name} needs approval:\n{as_json(call.input, 2)}", "yellow")
+    while True:
+        answer = ask("Approve? [y]es, [n]o, [e]dit, [l]ater: ")
+        choice = "l" if answer is None else answer.lower()
+        try:
+            if choice in ("y", "yes"):
+                runs.approve(run.id, call.id, step=run.steps)
+            elif choice in ("n", "no"):
+                runs.deny(run.id, call.id, reason=ask("Reason (optional): "), step=run.steps)
+            elif choice in ("e", "edit"):
+                edited = checked_arguments(ask("New arguments, as JSON on one line: ") or "")
+                runs.approve(run.id, call.id, input=edited, step=run.steps)
+            elif choice in ("l", "later"):
+                return False
+            else:
+                continue
+            return True
+        except (InvalidInput, InvalidDecision) as error:
+            note(str(error), "red")
+            if call not in runs.get(run.id).pending:
+                return True

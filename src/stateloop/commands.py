@@ -1,0 +1,44 @@
+"""The command lines that carry a run on, for the terminal and the inspector to print."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from .engine.store import Store, is_default
+from .states.run import Run
+from .states.table import CAPPED
+
+BUILT_IN = "stateloop"
+
+
+@dataclass
+class Commands:
+    store: Store
+    agent_options: list[str] | None = None
+    """How the agent was named on the command line, if it was."""
+
+    def line(self, verb: str, ids: list[str], *options: str) -> str:
+        flags = [*options, *([] if is_default(self.store) else ["--store", self.store.name])]
+        # An id from a model or a user must not be read as an option.
+        words = [*flags, "--", *ids] if any(word.startswith("-") for word in ids) else [*ids, *flags]
+        return shlex.join(["stateloop", verb, *words])
+
+    def resume(self, run_id: str, *options: str) -> str:
+        return self.line("resume", [run_id], *(self.agent_options or ()), *options)
+
+    def ways_on(self, run: Run[Any]) -> list[str]:
+        """The commands to choose from, ending in the one that resumes."""
+        lines = []
+        for call in run.pending:
+            ids = [run.id, call.id]
+            if call.reason == "approval":
+                lines += [self.line("approve", ids), self.line("deny", ids)]
+            else:
+                lines.append(self.line("resolve", ids, "--result", "WHAT_HAPPENED") + "  # or --error, --retry")
+        options = ["--app", "YOUR_FILE.py"] if self.agent_options is None and run.agent != BUILT_IN else []
+        if run.state == CAPPED and run.reason and run.reason != "context":
+            limit = getattr(run.limits, run.reason.replace("-", "_"))
+            options += [f"--{run.reason}", str(limit * 2)] if limit else []
+        elif run.reason in ("cancelled", "refusal") and not run.books.has_news:
+            options += ["--message", "WHAT_NEXT"]
+        return [*lines, self.resume(run.id, *options)]

@@ -1,0 +1,22 @@
+"""Pictures of the machine, drawn from the table, and of a run, drawn from its journal."""
+
+import shutil
+import subprocess
+
+from ..states.errors import StateloopError
+from . import machine, sequence
+
+__all__ = ["machine", "render", "sequence"]
+
+
+def render(dot: str, form: str) -> bytes:
+    """DOT as `svg` or `png`, through Graphviz."""
+    program = shutil.which("dot")
+    if program is None:
+        raise StateloopError(
+            f"A .{form} file needs Graphviz, and `dot` is not on the PATH. Install it, or write .mmd or .dot."
+        )
+    done = subprocess.run([program, f"-T{form}"], input=dot.encode(), capture_output=True, check=False)
+    if done.returncode:
+        raise StateloopError(f"Graphviz could not draw it: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout

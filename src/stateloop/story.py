@@ -1,0 +1,111 @@
+"""Words and figures for people, shared by the terminal, the diagrams and the inspector."""
+
+import json
+import time
+from typing import Any
+
+from .engine.records import Moment
+from .engine.runs import RunInfo
+from .states import events as ev
+from .states.history import describe_all
+
+
+def shorten(text: str, chars: int) -> str:
+    line = " ".join(text[: chars * 4].split())
+    return line if len(line) <= chars and len(text) <= chars * 4 else line[: chars - 1] + "…"
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def money(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.2f}" if abs(cost) >= 1 else f"${cost:.4f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds < 1:
+        return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def age(at: float) -> str:
+    seconds = max(0.0, time.time() - at)
+    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return f"{seconds:.0f} s ago"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def activity(info: RunInfo) -> str:
+    """What stands beside a run's state."""
+    return (
+        "live" if info.live else "queued" if info.queued else "interrupted" if info.interrupted else info.reason or ""
+    )
+
+
+def _settings(limits: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in limits.items())
+
+
+def narrate(moment: Moment) -> str | None:
+    """One line for an event that is neither a reply nor the ordinary start or end of a call."""
+    event, name = moment.event, moment.call.name if moment.call else "a call"
+    by = getattr(event, "by", None) or "someone"
+    match event:
+        case ev.Resumed():
+            parts = [_settings(event.limits or {}), "for a last answer" if event.last_answer else ""]
+            return " ".join(["resumed", *filter(None, parts)])
+        case ev.Adopted():
+            return f"adopted a new set-up on {event.setup.model}; {event.dropped_thinking} thinking blocks dropped"
+        case ev.RequestFailed():
+            return f"{event.error}; " + ("gave up" if event.retry_in is None else f"next try in {event.retry_in:g} s")
+        case ev.SummaryPlanned():
+            return f"compaction: summarising the first {event.cut} messages"
+        case ev.Stopped():
+            return f"stopped ({event.reason}): {event.detail}"
+        case ev.CallGated():
+            return f"{name} needs approval"
+        case ev.CallWithdrawn():
+            return f"{name} was interrupted before it began"
+        case ev.CallSuspended():
+            return f"{name} is waiting" + (f": {event.detail}" if event.detail else "")
+        case ev.Approved():
+            return f"{by} approved {name}" + (f" with the arguments {as_json(event.input)}" if event.input else "")
+        case ev.Denied():
+            return f"{by} denied {name}" + (f": {event.why}" if event.why else "")
+        case ev.Resolved():
+            return f"{by} resolved {name} as {'an error' if event.is_error else 'done'}: {describe_all(event.content)}"
+        case ev.RetryAllowed():
+            return f"{by} let {name} run again"
+        case ev.EndedLate():
+            effect = "" if moment.call else ", and changed nothing"
+            return f"{name} returned late{effect}: {describe_all(event.content)}"
+        case ev.PauseRequested():
+            return f"{by} asked for a pause"
+        case ev.CancelRequested():
+            return f"{by} cancelled the run"
+        case ev.LimitsChanged():
+            return f"{by} set {_settings(event.limits)}"
+        case ev.Requeued():
+            return f"{by} handed the run to the workers"
+        case ev.Loaded():
+            return "loaded from " + ("a redacted export" if event.redacted else "an export")
+        case ev.Forked():
+            made = ", ".join(str(effect.get("name")) for effect in event.effects)
+            return "forked here" + (f"; the original went on to call {made}" if made else "")
+    return None
+
+
+def user_words(event: ev.Event) -> str | None:
+    """What a user said in this event, if anything."""
+    said = event.prompt if isinstance(event, ev.Started) else None
+    if isinstance(event, ev.Noted | ev.Resumed):
+        said = event.message
+    return describe_all(said) if said else None
