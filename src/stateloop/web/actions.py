@@ -1,0 +1,55 @@
+"""Each button of the page, as one call to `Runs`."""
+
+from ..engine.inputs import checked_arguments, checked_limits
+from ..engine.runs import Runs
+from ..states.errors import InvalidInput
+
+Form = dict[str, str]
+
+
+def whole_number(text: str | None) -> int | None:
+    if text and not (text.isdecimal() and len(text) < 10):
+        raise InvalidInput(f"{text[:40]!r} is not a whole number.")
+    return int(text) if text else None
+
+
+def act(runs: Runs, form: Form) -> tuple[str, str]:
+    """Returns the run to show next, and what to tell the person."""
+    run_id, call, text = form.get("id", ""), form.get("call", ""), form.get("text", "")
+    step = whole_number(form.get("step"))
+    match form.get("action"):
+        case "approve":
+            runs.approve(run_id, call, step=step)
+            return run_id, "Approved."
+        case "approve-edited":
+            runs.approve(run_id, call, input=checked_arguments(text), step=step)
+            return run_id, "Approved with your arguments."
+        case "deny":
+            runs.deny(run_id, call, reason=text or None, step=step)
+            return run_id, "Denied."
+        case "resolve-result":
+            runs.resolve(run_id, call, result=text, step=step)
+            return run_id, "Resolved as done."
+        case "resolve-error":
+            runs.resolve(run_id, call, error=text or "The call did not take effect.", step=step)
+            return run_id, "Resolved as failed."
+        case "resolve-retry":
+            runs.resolve(run_id, call, retry=True, step=step)
+            return run_id, "The call may run again."
+        case "pause":
+            run = runs.pause(run_id)
+            return run_id, f"The run is {run.state}." if run.at_rest else "It pauses when what is under way has ended."
+        case "cancel":
+            runs.cancel(run_id)
+            return run_id, "Cancelled."
+        case "send":
+            runs.send(run_id, text)
+            return run_id, "The note is saved."
+        case "limits":
+            runs.set_limits(run_id, checked_limits({form.get("limit", ""): text}))
+            return run_id, "The limit is changed."
+        case "fork":
+            return runs.fork(run_id, step=step).id, f"This is a fork of {run_id}."
+        case "resume":
+            return run_id, "Resuming."
+    raise InvalidInput("That is not one of the page's actions.")
