@@ -70,7 +70,6 @@ class Journal:
         """False if someone else wrote first. `run` then has their events too, and has lost its decisions."""
         if not (self._unsaved or self._behind or release):
             return True
-        self._behind = False
         if await self._save(partial(self._append, release)):
             self._owned = not release
             return True
@@ -86,7 +85,7 @@ class Journal:
         if not await self._submit(lambda tables: write(tables, standing, entries)):
             return False
         self._head, self._owned = self._head._replace(seq=self._head.seq + len(entries)), True
-        saved, self._unsaved = self._unsaved, []
+        saved, self._unsaved, self._behind = self._unsaved, [], False
         for moment in saved:
             self._on_saved(moment)
         return True

@@ -127,8 +127,8 @@ def check_shape(reply: Any) -> None:
         if not all(type(count) is int and 0 <= count < 2**40 for count in counts):
             raise ValueError("its usage is malformed")
         shapes = (
-            (reply.get("stop_reason") or "", str),
-            (reply.get("stop_details") or {}, dict),
+            (reply.get("stop_reason"), str | None),
+            (reply.get("stop_details"), dict | None),
             ((reply.get("container") or {"id": ""})["id"], str),
         )
         if not all(isinstance(value, kind) for value, kind in shapes):

@@ -60,7 +60,7 @@ def lines(store: Store, run_id: str, mask: Callable[[str], str] | None) -> Itera
     yield to_json({"stateloop": ev.FORMAT, "run": run_id}) + b"\n"
     for member in family:
         for seq, event in enumerate(read_events(store, member), 1):
-            data = event.model_dump(mode="json", exclude_none=True, exclude={"traceback"} if mask else None)
+            data = event.model_dump(mode="json", exclude=ev.unset(event) | ({"traceback"} if mask else set()))
             masked = map_text(data, mask) if mask else data
             total, redacted = total + 1, redacted or masked != data
             yield to_json({"run": member, "seq": seq, "event": masked}) + b"\n"

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -50,12 +50,13 @@ def first_moment(event: ev.Event) -> Moment:
 def moments(events: Iterable[ev.Event]) -> Iterator[tuple[Moment, Run[Any]]]:
     """Each event, with the one `Run` as it stands just after it."""
     run = None
-    for event in events:
-        if run is None:
-            run = fold.begin(event)
-            yield first_moment(event), run
-        else:
-            yield advance(run, event), run
+    for seq, event in enumerate(events, 1):
+        try:
+            moment = first_moment(event) if run is None else advance(run, event)
+            run = run or fold.begin(event)
+        except fold.MALFORMED as error:
+            raise StoreError(f"The run cannot be read at event {seq}: {error}. Other runs are not affected.") from None
+        yield moment, run
 
 
 def printable(text: str, chars: int) -> str:
@@ -163,30 +164,26 @@ def taken(store: Store, run_id: str) -> RunExists:
     return RunExists(f"A run {run_id!r} is already in {store.name}. Use another id, or delete that run.")
 
 
-def _read(store: Store, tables: Tables, run_id: str, seq: int) -> Iterator[ev.Event]:
-    while True:
-        page = tables.bodies(run_id, seq, PAGE_EVENTS)
-        for number, body in page:
-            seq += 1
-            try:
-                if number != seq:
-                    raise ValueError("it is missing")
-                event = parse(body)
-            except ValueError as error:
-                raise damaged(store, run_id, seq, error) from None
-            yield event
-        if len(page) < PAGE_EVENTS:
-            return
+def _page(store: Store, tables: Tables, run_id: str, seq: int) -> list[ev.Event]:
+    """The next few events after `seq`; none at the end."""
+    head = tables.head(run_id)  # First, since the journal may grow in between.
+    events: list[ev.Event] = []
+    try:
+        for number, body in tables.bodies(run_id, seq, PAGE_EVENTS):
+            if number != seq + len(events) + 1:
+                break
+            events.append(parse(body))
+        if not events and head and seq < head.seq:
+            raise ValueError("it is missing")
+    except ValueError as error:
+        raise damaged(store, run_id, seq + len(events) + 1, error) from None
+    return events
 
 
 def read_events(store: Store, run_id: str, after: int = 0) -> Iterator[ev.Event]:
     """A journal, a page at a time, with no connection held in between."""
-
-    def page(tables: Tables) -> list[ev.Event]:
-        return list(islice(_read(store, tables, run_id, after), PAGE_EVENTS))
-
     none: list[ev.Event] = []
-    while events := store.read(page, none):
+    while events := store.read(partial(_page, store, run_id=run_id, seq=after), none):
         yield from events
         after += len(events)
     if not after:
@@ -215,25 +212,21 @@ class Reading:
     def __init__(self, store: Store, run_id: str) -> None:
         self.store, self.run_id, self.seq = store, run_id, 0
         self.run: Run[Any]
-        if not store.read(self.catch_up, None):
+        if not store.read(self.catch_up, 0):
             raise not_found(store, run_id)
 
-    def catch_up(self, tables: Tables) -> Head | None:
-        head = tables.head(self.run_id)
-        if head is None:
-            return None
-        for event in _read(self.store, tables, self.run_id, self.seq):
+    def catch_up(self, tables: Tables) -> int:
+        while events := _page(self.store, tables, self.run_id, self.seq):
             try:
-                if self.seq:
-                    fold.apply(self.run, event)
-                else:
-                    self.run = fold.begin(event)
+                for event in events:
+                    if self.seq:
+                        fold.apply(self.run, event)
+                    else:
+                        self.run = fold.begin(event)
+                    self.seq += 1
             except fold.MALFORMED as error:
                 raise damaged(self.store, self.run_id, self.seq + 1, error) from None
-            self.seq += 1
-        if self.seq < head.seq:
-            raise damaged(self.store, self.run_id, self.seq + 1, "it is missing")
-        return head
+        return self.seq
 
 
 def amend(store: Store, run_id: str, decide: Callable[[Run[Any], bool], Iterable[ev.Control]]) -> Run[Any]:
@@ -272,22 +265,16 @@ def amend(store: Store, run_id: str, decide: Callable[[Run[Any], bool], Iterable
 
 
 def reindex(store: Store) -> list[StoreError]:
-    def rebuild(tables: Connection) -> None:
-        tables.head(run_id, lock=True)
-        seq, run = 0, None
-        try:
-            for _, run in moments(_read(store, tables, run_id, 0)):  # noqa: B007
-                seq += 1
-        except fold.MALFORMED as error:
-            raise damaged(store, run_id, seq + 1, error) from None
-        if run:
-            tables.index(label_of(run), standing_of(run), seq)
+    def rebuild(reading: Reading, tables: Connection) -> None:
+        tables.head(reading.run_id, lock=True)
+        seq = reading.catch_up(tables)
+        tables.index(label_of(reading.run), standing_of(reading.run), seq)
 
     errors = []
     ids: list[str] = store.read(lambda tables: tables.journal_ids(), [])
-    for run_id in ids:  # noqa: B007
+    for run_id in ids:
         try:
-            store.write(rebuild)
+            store.write(partial(rebuild, Reading(store, run_id)))
         except StoreError as error:
             errors.append(error)
     return errors

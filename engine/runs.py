@@ -10,7 +10,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..states import events as ev
-from ..states import fold
 from ..states.errors import InvalidDecision, InvalidInput, RunBusy, RunNotFinished, StoreError
 from ..states.history import describe_all
 from ..states.limits import Limits
@@ -66,7 +65,7 @@ class Runs:
         """The run as it stands, or as it stood after `step` model calls and their results."""
         if step is None:
             return records.Reading(self.store, inputs.checked_run_id(run_id)).run
-        return fold.fold(timeline.up_to_step(self.events(run_id), step))
+        return self.trace(run_id, step=step).run
 
     def list(
         self,
@@ -149,7 +148,7 @@ class Runs:
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
         """Wait for a run that another process drives to come to rest."""
-        return fold.fold(self.follow(run_id, timeout=timeout))
+        return timeline.trace_of(self.follow(run_id, timeout=timeout)).run
 
     def stats(self, *, since: timedelta | datetime = timedelta(days=7), agent: str | None = None) -> stats.Stats:
         start, end = inputs.moment_ago(since), time.time()

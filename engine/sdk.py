@@ -30,8 +30,10 @@ NOT_A_MESSAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionEr
 
 class SdkModel(Model):
     def __init__(self, client: Any) -> None:
-        if not type(client).__module__.startswith("anthropic") and not hasattr(client, "post"):
-            raise InvalidInput(f"`client` must be one of the SDK's clients or a ScriptedModel, not {client!r}.")
+        if not all(hasattr(client, name) for name in ("with_options", "post", "messages")):
+            raise InvalidInput(
+                f"`client` must be one of the SDK's clients or a ScriptedModel, not a {type(client).__name__}."
+            )
         self._client = client.with_options(max_retries=0)  # The loop retries, where it can be seen and stopped.
         self._original = client  # Its finalizer would close the connections that the copy shares.
         self._is_async = asyncio.iscoroutinefunction(client.close)

@@ -259,5 +259,10 @@ def adapter() -> TypeAdapter[Any]:
     return TypeAdapter(Annotated[AnyEvent, Field(discriminator="type")])
 
 
+def unset(event: Event) -> set[str]:
+    """The fields to leave out. Only the event's own: further in, as in a limit, null has a meaning."""
+    return {name for name, value in event.__dict__.items() if value is None}
+
+
 def encode(event: Event) -> str:
-    return event.model_dump_json(exclude_none=True)
+    return event.__pydantic_serializer__.to_json(event, exclude=unset(event)).decode()

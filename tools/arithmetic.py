@@ -9,10 +9,11 @@ from fractions import Fraction
 from .definition import tool
 
 MAX_CHARS = 2_000
-MAX_DEPTH = 100
+MAX_DEPTH = 50
 MAX_DIGITS = 1_000
 MAX_BITS = 3_322  # MAX_DIGITS in base two.
 SHOWN_DIGITS = 20
+NOT_ALLOWED = "only numbers, + - * / // % ** and parentheses are allowed"
 TOO_LARGE = f"a number would have more than {MAX_DIGITS:,} digits"
 
 
@@ -51,7 +52,7 @@ OPERATORS: dict[type[ast.AST], Callable[..., Fraction | int]] = {
 
 def _evaluate(node: ast.expr, source: str, depth: int = 0) -> Fraction:
     if depth > MAX_DEPTH:
-        raise ValueError(f"the expression nests or chains more than {MAX_DEPTH} operations")
+        raise ValueError(f"the expression nests more than {MAX_DEPTH} deep")
     match node:
         case ast.Constant(value=int(whole)) if not isinstance(whole, bool):
             value = Fraction(whole)
@@ -63,11 +64,22 @@ def _evaluate(node: ast.expr, source: str, depth: int = 0) -> Fraction:
             value = Fraction(written)
         case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
             value = Fraction(OPERATORS[type(op)](_evaluate(operand, source, depth + 1)))
-        case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-            operands = [_evaluate(side, source, depth + 1) for side in (left, right)]
-            value = Fraction(OPERATORS[type(op)](*operands))
+        case ast.BinOp():
+            chain = []  # A long sum is a deep tree, but nobody would call it nested.
+            while isinstance(node, ast.BinOp):
+                chain.append(node)
+                node = node.left
+            value = _evaluate(node, source, depth + 1)
+            for link in reversed(chain):
+                if type(link.op) not in OPERATORS:
+                    raise ValueError(NOT_ALLOWED)
+                value = _bounded(Fraction(OPERATORS[type(link.op)](value, _evaluate(link.right, source, depth + 1))))
         case _:
-            raise ValueError("only numbers, + - * / // % ** and parentheses are allowed")
+            raise ValueError(NOT_ALLOWED)
+    return _bounded(value)
+
+
+def _bounded(value: Fraction) -> Fraction:
     if abs(value) >= 10**MAX_DIGITS:
         raise ValueError(TOO_LARGE)
     return value if _bits(value) <= 2 * MAX_BITS else Fraction(_to_decimal(value))
@@ -82,6 +94,8 @@ def calculator(expression: str) -> str:
     """
     if len(expression) > MAX_CHARS:
         raise ValueError(f"the expression is longer than {MAX_CHARS:,} characters")
+    if "#" in expression:  # Python would drop the rest as a comment.
+        raise ValueError(NOT_ALLOWED)
     source = " ".join(expression.split())
     try:
         value = _evaluate(ast.parse(source, mode="eval").body, source)
@@ -89,6 +103,8 @@ def calculator(expression: str) -> str:
         raise ValueError(f"not an arithmetic expression: {error.msg}") from None
     except (RecursionError, MemoryError):
         raise ValueError("the expression nests too deeply") from None
+    except decimal.InvalidOperation:
+        raise ValueError(TOO_LARGE) from None
     except ZeroDivisionError:
         raise ValueError("division by zero") from None
     if value.denominator == 1:

@@ -1,0 +1,89 @@
+import os
+import shutil
+
+import pytest
+from fake_api import KEY, FakeApi
+from helpers import missing
+from hypothesis import HealthCheck, settings
+from servers import Postgres, Temporal, postgres_programs
+
+from stateloop import Agent
+from stateloop.engine import model
+
+pytest.register_assert_rewrite("simulation")
+pytest_plugins = ["pytester"]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test, and no process that it starts, can reach a real API or the developer's own store."""
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "TEMPORAL_", "OTEL_")) or name in ("STATELOOP_STORE", "STATELOOP_APP"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setattr(model, "FIRST_WAIT_SECONDS", 0.001)
+    (tmp_path / "pyproject.toml").touch()
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def api(monkeypatch):
+    server = FakeApi()
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    yield server
+    server.shutdown()
+    server.server_close()
+    assert server.refused == []
+
+
+@pytest.fixture
+def make(api):
+    """An agent on the real SDK and the fake API. Any steps given become the API's script."""
+    client = api.client()
+
+    def make(*steps, **options):
+        if steps:
+            api.script(*steps)
+        return Agent(**{"client": client} | options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not postgres_programs():
+        missing("PostgreSQL is not installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path, monkeypatch):
+    """Makes each database in turn the default store, for this process and those that it starts."""
+    on_postgres = request.param == "postgres"
+    location = request.getfixturevalue("postgres").new_database() if on_postgres else str(tmp_path / "runs.db")
+    monkeypatch.setenv("STATELOOP_STORE", location)
+    return location
+
+
+@pytest.fixture
+def temporal(monkeypatch):
+    if not shutil.which("temporal"):
+        missing("the Temporal CLI is not installed")
+    with Temporal() as server:
+        monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        missing("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])

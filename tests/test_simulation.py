@@ -1,0 +1,47 @@
+import itertools
+import os
+
+import pytest
+from simulation import crash_everywhere
+
+from stateloop.engine import journal
+from stateloop.engine.store import open_store
+from stateloop.engine.store.sqlite import MemoryStore
+from stateloop.states.events import CallStarted
+
+POINTS = int(os.environ.get("STATELOOP_CRASH_POINTS", "600"))
+SHARDS = 4
+
+
+def crash_until(points, seeds, new_store):
+    crashes = doubts = 0
+    while crashes < points:
+        more_crashes, more_doubts = crash_everywhere(next(seeds), new_store)
+        crashes, doubts = crashes + more_crashes, doubts + more_doubts
+    assert 0 < doubts < crashes
+    return crashes
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_no_crash_repeats_an_effect(shard):
+    assert crash_until(POINTS / SHARDS, itertools.count(shard, SHARDS), MemoryStore) >= POINTS / SHARDS
+
+
+@pytest.mark.timeout(1800)
+def test_no_crash_repeats_an_effect_on_disk(store):
+    points = max(100, POINTS / 20)
+    assert crash_until(points, itertools.count(10_000), lambda: open_store(store)) >= points
+
+
+def test_the_simulation_fails_without_the_started_record(monkeypatch):
+    entries_for = journal.entries_for
+
+    def forgetful(batch, run):
+        return entries_for([moment for moment in batch if not isinstance(moment.event, CallStarted)], run)
+
+    monkeypatch.setattr(journal, "entries_for", forgetful)
+    monkeypatch.setattr("simulation.Agent.replay", lambda agent, run: run)
+    monkeypatch.setattr("simulation.Simulation.once", lambda *key, chance: False)
+    with pytest.raises(AssertionError, match="an effect was repeated"):
+        crash_until(200, itertools.count(), MemoryStore)
