@@ -10,7 +10,7 @@ from typing import Any
 
 from ..states import events as ev
 from ..states.history import THINKING, describe
-from ..states.run import Setup
+from ..states.run import Call, Content, Setup
 from ..tools.values import inert
 from .records import moments
 from .redaction import matches
@@ -74,7 +74,15 @@ class Parting:
 
 def _story(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
     """What a run said and did, without the ids, times and signatures that always differ."""
-    calls: list[Any] = []
+    calls: list[Call] = []
+    replaced: dict[int, Content] = {}
+
+    def results(step: int) -> Iterator[tuple[int, str, Any]]:
+        for call in calls:
+            if result := {"content": replaced[call.position]} if call.position in replaced else call.result:
+                error = "error: " if "is_error" in result else ""
+                yield step, f"result of {call.name}", error + _comparable(result["content"])
+
     for moment, run in moments(events):
         event, step = moment.event, run.steps
         if isinstance(event, ev.Started | ev.Adopted):
@@ -83,16 +91,19 @@ def _story(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
             yield step, "prompt", event.prompt
         elif isinstance(event, ev.Noted | ev.Resumed) and event.message:
             yield step, "message", event.message
+        elif isinstance(event, ev.Forked):
+            replaced |= event.results or {}
         elif isinstance(event, ev.Replied):
+            yield from results(step - 1)
             said = [describe(block) for block in event.message["content"] if block["type"] not in THINKING]
             yield step, "reply", "\n".join([*said, f"[{event.message.get('stop_reason')}]"])
-            calls = run.calls
-        if calls and not run.calls:
-            for call in calls:
-                result = {key: value for key, value in (call.result or {}).items() if key != "tool_use_id"}
-                yield step, f"result of {call.name}", result
-            calls = []
+            calls, replaced = run.calls, {}
+    yield from results(run.steps)
     yield run.steps, "ending", " ".join(filter(None, (run.state, run.reason)))
+
+
+def _comparable(content: Content) -> str:
+    return content if isinstance(content, str) else json.dumps(content, indent=1, ensure_ascii=False)
 
 
 def parting(first: Iterable[ev.Event], second: Iterable[ev.Event]) -> Parting | None:
@@ -100,5 +111,5 @@ def parting(first: Iterable[ev.Event], second: Iterable[ev.Event]) -> Parting | 
     for old, new in zip_longest(_story(first), _story(second), fillvalue=(0, "", ABSENT)):
         where = old[1] if old[1] == new[1] else f"{old[1]} against {new[1]}"
         if found := first_difference(where, old[2], new[2], str.__eq__):
-            return Parting(min(old[0], new[0]), found)
+            return Parting(min(side[0] for side in (old, new) if side[1]), found)
     return None

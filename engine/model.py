@@ -18,7 +18,10 @@ FIRST_WAIT_SECONDS = 0.5
 MAX_WAIT_SECONDS = 60.0
 SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
 # An error inside a 200 stream has a type but no status of its own.
-PASSING_TYPES = (None, "api_error", "overloaded_error", "rate_limit_error", "timeout_error")
+LASTING_TYPES = (
+    "invalid_request_error", "authentication_error", "billing_error", "permission_error", "not_found_error",
+    "validationException",
+)  # fmt: skip
 # The API's words, then Bedrock's and those of local servers.
 TOO_LONG = re.compile(r"prompt is too long|input is too long|exceed.{0,40}context|maximum context length", re.I)
 SIZES = re.compile(r"(\d{1,9}) tokens > (\d{1,9}) maximum")
@@ -82,7 +85,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str], sent_container:
     elif status == 404 and sent_container:
         kind = "container"
     elif code not in SPEND_CAPS and headers.get("x-should-retry") != "false":
-        passing = status in (408, 429) or status >= 500 or (status == 200 and error.get("type") in PASSING_TYPES)
+        passing = status in (408, 429) or status >= 500 or (status == 200 and error.get("type") not in LASTING_TYPES)
         kind = "passing" if passing or headers.get("x-should-retry") == "true" else "lasting"
     hint = {401: " (check the API key)", 404: " (check the model's name and the base URL)"}.get(status, "")
     label = " ".join(str(part) for part in (status, code or error.get("type")) if part)

@@ -9,7 +9,7 @@ from typing import Any
 from ..states import events as ev
 from ..states import fold
 from ..states.calls import MAY_HAVE_RUN
-from ..states.limits import budget_reached, limit_reached
+from ..states.limits import budget_reached, has_budget, limit_reached
 from ..states.run import Call, Json, Run
 from ..states.table import AWAITING
 from ..tools.definition import Tool
@@ -135,6 +135,8 @@ class Planner:
     def _starts(self, run: Run[Any], slots: int) -> list[ev.Decision]:
         starts: list[ev.Decision] = []
         first = True
+        # What a running sub-agent has spent is not known yet, so the budget cannot be shared out again.
+        is_shared_out = has_budget(run.limits) and any(call.child and call.status == "started" for call in run.calls)
         for call in run.calls:
             if call.status == "done":
                 continue
@@ -142,7 +144,7 @@ class Planner:
             alone, is_agent = bool(tool and tool.sequential), isinstance(tool, SubAgent)
             if len(starts) >= slots or (alone and not first):
                 break
-            if self._is_ready(run, call) and not (is_agent and budget_reached(run)):
+            if self._is_ready(run, call) and not (is_agent and (is_shared_out or budget_reached(run))):
                 child = child_id(run, call) if is_agent else None
                 starts.append(ev.CallStarted(step=run.steps, position=call.position, child=child))
             if alone:

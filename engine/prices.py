@@ -1,8 +1,10 @@
 """Costs and context windows, from the price list that ships with `genai-prices`."""
 
+import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..states import history
 from ..states.run import Json
@@ -40,43 +42,69 @@ def window_of(model: str) -> int:
 def price(reply: Json, asked_model: str) -> tuple[float | None, float | None]:
     """What a reply cost in US dollars, and how much of that the prompt cache saved."""
     cost = saved = 0.0
-    speed = (reply.get("usage") or {}).get("speed")
+    speed, hour = str((reply.get("usage") or {}).get("speed")), int(time.time() // 3600)
     for part in history.billed_parts(reply):
         # The model that was asked for names the provider; another answers only after a fallback.
         answered = str(part.get("model") or reply.get("model") or asked_model)
-        listed = _listed(asked_model if answered in asked_model else answered) or _listed(asked_model)
-        if listed is None:
+        model = answered if answered not in asked_model and is_priced(answered) else asked_model
+        if not is_priced(model):
             return None, None
-        try:
-            paid, uncached = _price_part(listed, part, speed)
-        except (ValueError, TypeError, AttributeError):  # Counts that contradict each other.
-            return None, None
-        cost, saved = cost + paid, saved + uncached - paid
-    return cost, saved or None
+        usage = history.read_usage(part)
+        tiers = _tiers(model, speed, hour)
+        rates = next(rates for start, rates in tiers if usage.total_input_tokens > start or not start)
+        for_an_hour = _count(part, "cache_creation", "ephemeral_1h_input_tokens")
+        discount = (
+            usage.cache_read_input_tokens * rates.read_discount
+            + usage.cache_creation_input_tokens * rates.write_discount
+            + for_an_hour * rates.hour_discount
+        )
+        searches = _count(part, "server_tool_use", "web_search_requests")
+        cost += usage.total_input_tokens * rates.input + usage.output_tokens * rates.output + searches * rates.search
+        saved += discount
+    return round(cost - saved, 12), round(saved, 12) or None
 
 
-def _price_part(listed: Any, part: Json, speed: Any) -> tuple[float, float]:
+def _count(usage: Json, group: str, name: str) -> int:
+    count = usage[group].get(name) if isinstance(usage.get(group), dict) else None
+    return count if isinstance(count, int) and 0 < count < 2**40 else 0
+
+
+class _Rates(NamedTuple):
+    """Dollars a token, or a search. A cache write's discount is below zero."""
+
+    input: float
+    output: float
+    search: float
+    read_discount: float
+    write_discount: float
+    hour_discount: float
+
+
+@lru_cache(256)
+def _tiers(model: str, speed: str, hour: int) -> list[tuple[int, _Rates]]:
+    """The list's rates, longest prompts first. Having it price each reply would cost a tenth of a step.
+
+    Within a tier a price is linear, so the list is asked what one more of each thing costs.
+    """
     from genai_prices import Usage
 
-    def total(**counts: int) -> float:
-        context = {"speed": speed} if speed else None
-        usage = Usage(**{name: count for name, count in counts.items() if count})
-        return float(listed.model.calc_price(usage, listed.provider, price_context=context).total_price)
+    listed = _listed(model)
+    prices = listed.model.get_prices(datetime.now(UTC), {"speed": speed})
+    starts = {0, *(tier.start for value in vars(prices).values() for tier in getattr(value, "tiers", ()))}
 
-    usage = history.read_usage(part)
-    # Unlike the API's, the price list's input count includes the cached tokens.
-    base = {
-        "input_tokens": usage.total_input_tokens,
-        "output_tokens": usage.output_tokens,
-        "web_searches": (part.get("server_tool_use") or {}).get("web_search_requests") or 0,
-    }
-    uncached = total(**base)
-    if usage.input_tokens == usage.total_input_tokens:
-        return uncached, uncached
-    paid = total(
-        **base,
-        cache_read_tokens=usage.cache_read_input_tokens,
-        cache_write_tokens=usage.cache_creation_input_tokens,
-        cache_write_1h_tokens=(part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
-    )
-    return paid, uncached
+    def rates(size: int) -> _Rates:
+        def total(**counts: int) -> Any:
+            # Unlike the API's, the list's input count includes the cached tokens.
+            return prices.calc_price(Usage(**{"input_tokens": size} | counts))["total_price"]
+
+        base, written = total(), total(cache_write_tokens=1)
+        return _Rates(
+            input=float(total(input_tokens=size + 1) - base),
+            output=float(total(output_tokens=1) - base),
+            search=float(total(web_searches=1) - base),
+            read_discount=float(base - total(cache_read_tokens=1)),
+            write_discount=float(base - written),
+            hour_discount=float(written - total(cache_write_tokens=1, cache_write_1h_tokens=1)),
+        )
+
+    return [(start, rates(start + 1)) for start in sorted(starts, reverse=True)]

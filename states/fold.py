@@ -175,7 +175,8 @@ def _replied(run: Run[Any], event: ev.Replied) -> Row:
         case "discard":
             books.discards += 1
         case "shrink":
-            _overflow(run, tokens=None, window=history.context_tokens(message) or None)
+            filled = history.context_tokens(message) if books.summary_cut is None else 0
+            _overflow(run, tokens=None, window=filled)
         case None:
             _explain_stop(run, event, len(client_calls))
     return row
@@ -189,6 +190,7 @@ def _keep(run: Run[Any], message: Json, content: list[Json], mid_turn: bool) -> 
     still_going = mid_turn or run.state == DISPATCHING
     books.server_calls = history.open_server_calls(books.server_calls, content) if still_going else []
     books.measured_tokens, books.measured_messages = history.context_tokens(message), len(run.messages)
+    books.window = max(books.window, books.measured_tokens)  # A guess that was too low has been disproved.
     books.discards = books.overflows = 0
 
 

@@ -43,6 +43,10 @@ class Limits(BaseModel):
         return Limits(**(self.model_dump() | changes))
 
 
+def has_budget(limits: Limits) -> bool:
+    return limits.max_total_tokens is not None or limits.max_cost is not None
+
+
 def budget_reached(run: Run[Any]) -> tuple[CapReason, str] | None:
     limits = run.limits
     if limits.max_total_tokens is not None and run.usage.total_tokens >= limits.max_total_tokens:

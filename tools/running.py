@@ -54,7 +54,9 @@ def _unknown(error: BaseException) -> bool:
 
 
 def _format(error: BaseException) -> str:
-    return well_formed("".join(traceback.format_exception(error))[-MAX_TRACEBACK_CHARS:])
+    # A long message must not crowd out the frames.
+    parts = (part if len(part) < 2_000 else f"{part[:2_000]}...\n" for part in traceback.format_exception(error))
+    return well_formed("".join(parts)[-MAX_TRACEBACK_CHARS:])
 
 
 class Attempt:

@@ -20,7 +20,9 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 
 def money(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:,.2f}" if abs(cost) >= 1 else f"${cost:.4f}"
+    if cost is None:
+        return "unknown"
+    return f"{'-' * (cost < 0)}${abs(cost):,.{2 if abs(cost) >= 1 else 4}f}"
 
 
 def duration(seconds: float | None) -> str:

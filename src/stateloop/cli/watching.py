@@ -19,7 +19,7 @@ from ..engine.runs import Runs
 from ..states.errors import InvalidDecision, InvalidInput
 from ..states.history import describe_all
 from ..states.run import Pending, Run
-from ..states.table import AWAITING, FINISHED
+from ..states.table import AWAITING, FAILED, FINISHED
 from ..story import as_json, duration, money, plural, shorten
 from .reports import exit_code, print_run_json, print_ways_on
 from .terminal import DIM, ask, note, say
@@ -90,7 +90,7 @@ class Watcher:
             return
         self._end_line()
         match update:
-            case updates.StateChanged():
+            case updates.StateChanged() if update.state != FAILED:  # A failure gets one line, at the end.
                 note(f"{update.source} → {update.state} ({update.reason or update.trigger})", DIM)
             case updates.CallStarted():
                 note(shorten(f"▸ {update.name}({as_json(update.input)})", LINE_CHARS), "cyan")
