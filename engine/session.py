@@ -1,6 +1,7 @@
 """One spell of driving: start or take up a run, hand it to the loop, and let go of it."""
 
 import asyncio
+import os
 import secrets
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
@@ -174,7 +175,7 @@ class Session:
     async def _drive(self) -> Run[Any]:
         spec, order = self._spec, self.order
         originals.current_finder.set(partial(originals.find, self._store))
-        self._model = self._model or await _default_model()
+        self._model = self._model or await _default_model(spec)
         await prices.warm(spec.setup.model)
         await self._outwait_abandoned_stream()
         live = self._live = Live(spec, self._model, self._store, order.deps, self._listener, self._start_child)
@@ -287,10 +288,12 @@ def _adoption(spec: Spec, run: Run[Any]) -> ev.Adopted:
     return ev.Adopted(setup=new, window=prices.window_of(new.model), dropped_thinking=dropped)
 
 
-async def _default_model() -> Model:
+async def _default_model(spec: Spec) -> Model:
     def load() -> Model:
         from .sdk import default_model
 
         return default_model()
 
-    return await in_thread(load)  # Importing the SDK takes over a second.
+    if os.getpid() not in spec.default_models:  # A forked process must not share its parent's connections.
+        spec.default_models = {os.getpid(): await in_thread(load)}  # Importing the SDK takes over a second.
+    return spec.default_models[os.getpid()]

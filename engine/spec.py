@@ -1,7 +1,7 @@
 """An agent's configuration, checked and split into what is saved with a run and what never is."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -47,6 +47,7 @@ class Spec:
     live_params: Json
     parse: Callable[[str], Any] | None
     model: Model | None
+    default_models: dict[int, Model] = field(default_factory=dict)
     _offered: tuple[Setup, set[Any]] | None = None
 
     def offered(self, setup: Setup) -> set[Any]:

@@ -34,7 +34,10 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"it nests more than {MAX_DEPTH} levels deep, or contains itself")
     if kind is dict or isinstance(value, Mapping):
-        return {_key(key): plain(item, depth + 1) for key, item in value.items()}
+        return {
+            key if type(key) is str and key.isascii() else _key(key): plain(item, depth + 1)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     return plain(_simplify(value), depth + 1)
