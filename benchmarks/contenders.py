@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import json
 import os
+import random
 import sys
 import time
 import uuid
@@ -21,13 +22,15 @@ DEFINITION = {
     "description": "Look a key up.",
     "input_schema": {"type": "object", "properties": {"key": {"type": "integer"}}, "required": ["key"]},
 }
+# Text that does not repeat, so that no store gains by compressing it.
+PAGES = [random.Random(seed).randbytes(683).hex(" ")[:2048] for seed in range(100)]
 lookups = []
 
 
 def lookup(key: int) -> str:
     """Look a key up."""
     lookups.append(key)
-    return (f"Entry {key} of the catalogue. " * 100)[:2048]
+    return PAGES[key % len(PAGES)]
 
 
 def make_agent(url, store):

@@ -33,7 +33,9 @@ def beside_langgraph(url, postgres):
     for engine, label in engines.items():
         row(label, *[f"{rate[engine, name]:.0f}" for name in workloads])
     for engine, label in OURS.items():
-        ratios = [rate[engine, name] / max(rate["langgraph", name], rate["langgraph_delta", name]) for name in workloads]
+        ratios = [
+            rate[engine, name] / max(rate["langgraph", name], rate["langgraph_delta", name]) for name in workloads
+        ]
         row(f"**{label} against the faster (goal 3x)**", *[f"**{ratio:.1f}x**" for ratio in ratios])
 
 
@@ -42,23 +44,46 @@ def cost_of_a_step(url, postgres):
     with psycopg.connect(store, autocommit=True) as db:
 
         def counters():
-            return db.execute("SELECT pg_current_wal_lsn() - '0/0', txid_current(), pg_database_size(current_database())").fetchone()
+            return db.execute(
+                "SELECT pg_current_wal_lsn() - '0/0', txid_current(), pg_database_size(current_database())"
+            ).fetchone()
 
         time_once("stateloop_arun", url, store, 1, 2, 0)
         before = counters()
         time_once("stateloop_arun", url, store, 200, 10, 0)
         wal, commits, size = (float(after - earlier) / 2000 for after, earlier in zip(counters(), before, strict=True))
-    print(f"\nOne step with a 2 KB result: {commits:.1f} commits, {wal / 1000:.1f} KB of WAL, {size / 1000:.1f} KB on disk.\n")
+    print(
+        f"\nOne step with a 2 KB result: {commits:.1f} commits, {wal / 1000:.1f} KB of WAL, {size / 1000:.1f} KB on disk.\n"
+    )
 
 
 def throughput(url, postgres, temporal, count):
     store = postgres.new_database()
-    settings = {"STATELOOP_STORE": store, "TEMPORAL_ADDRESS": temporal.address, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}
+    settings = {
+        "STATELOOP_STORE": store,
+        "TEMPORAL_ADDRESS": temporal.address,
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": KEY,
+    }
     agent = Agent(tools=[lookup], name="bench", store=store)
     with scratch() as folder:
-        Path(folder, "app.py").write_text("from contenders import lookup\nfrom stateloop import Agent\nagent = Agent(tools=[lookup], name='bench')")
-        command = [sys.executable, "-m", "stateloop", "worker", "--app", f"{folder}/app.py", "--concurrency", str(SLOTS)]
-        workers = [subprocess.Popen(command, env=os.environ | settings, cwd=HERE, stderr=subprocess.DEVNULL) for _ in range(count)]
+        Path(folder, "app.py").write_text(
+            "from contenders import lookup\nfrom stateloop import Agent\nagent = Agent(tools=[lookup], name='bench')"
+        )
+        command = [
+            sys.executable,
+            "-m",
+            "stateloop",
+            "worker",
+            "--app",
+            f"{folder}/app.py",
+            "--concurrency",
+            str(SLOTS),
+        ]
+        workers = [
+            subprocess.Popen(command, env=os.environ | settings, cwd=HERE, stderr=subprocess.DEVNULL)
+            for _ in range(count)
+        ]
         try:
             for runs in (RUNS // 4, RUNS):  # The first round warms the workers up.
                 began = time.perf_counter()

@@ -72,7 +72,9 @@ def report(engines, times, sizes):
         if set(names) <= set(engines):
             best = {name: min(times[e, name] for e in names if (e, name) in times) for name in WORKLOADS}
             for engine, label in OURS.items():
-                row(f"**{label} against {against}**", *[f"**{best[n] / times[engine, n]:.1f}x**" for n in WORKLOADS], "")
+                row(
+                    f"**{label} against {against}**", *[f"**{best[n] / times[engine, n]:.1f}x**" for n in WORKLOADS], ""
+                )
             if names is PEERS:
                 row("The floor against that peer", *[f"{best[n] / times['floor', n]:.1f}x" for n in WORKLOADS], "")
                 row("Goal", *[f"{goal}x" for *_, goal in WORKLOADS.values()], "")

@@ -71,7 +71,9 @@ def start_up(url):
     os.environ["PYTHONPATH"] = str(HERE)
     agent = make_agent(url, None)
     agent.runs.export(agent.run(model.prompt(25), run_id="r").id, "r.jsonl")
-    gated = Agent(tools=[tool(lookup, approval=True)], client=ScriptedModel(lambda r: call("lookup", key=1) | {"id": "c"}))
+    gated = Agent(
+        tools=[tool(lookup, approval=True)], client=ScriptedModel(lambda r: call("lookup", key=1) | {"id": "c"})
+    )
     waiting = [gated.run("go").id for _ in range(5)]
     sdk = ms(python("-c", "import anthropic"))
     table("Start-up, in ms (goal 0.33)", "`import anthropic`", "Ours", "Ratio")
@@ -85,7 +87,9 @@ def streaming(url):
     from fake_api import events_of, sse
 
     def sides(message):
-        body = sse(events_of(message | {"id": "m", "model": "m", "usage": {"input_tokens": 1, "output_tokens": 1}}, 50)).body.encode()
+        body = sse(
+            events_of(message | {"id": "m", "model": "m", "usage": {"input_tokens": 1, "output_tokens": 1}}, 50)
+        ).body.encode()
         chunks = [part + b"\n\n" for part in body.split(b"\n\n")]
         transport = httpx2.MockTransport(lambda request: httpx2.Response(200, content=iter(chunks)))
         client = anthropic.Anthropic(api_key=KEY, base_url=url, http_client=httpx2.Client(transport=transport))
@@ -95,7 +99,9 @@ def streaming(url):
             with client.messages.stream(model="m", max_tokens=9, messages=[]) as stream:
                 list(stream)
 
-        return [ms(side, 2, time.process_time) * 1000 / len(chunks) for side in (helper, lambda: list(agent.stream("go")))]
+        return [
+            ms(side, 2, time.process_time) * 1000 / len(chunks) for side in (helper, lambda: list(agent.stream("go")))
+        ]
 
     table("Streaming, in µs of CPU per delta", "The SDK's helper", "Ours", "Ratio")
     compare("200 KB of text", *sides(reply("word " * 40_000)))
@@ -196,14 +202,20 @@ def by_shape(url):
         return run
 
     def photos(count):
-        Image.frombytes("RGB", (100, 75), random.randbytes(22_500)).resize((1200, 900)).save(out := io.BytesIO(), "JPEG")
-        return [{"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": out.getvalue()}}] * count
+        Image.frombytes("RGB", (100, 75), random.randbytes(22_500)).resize((1200, 900)).save(
+            out := io.BytesIO(), "JPEG"
+        )
+        return [
+            {"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": out.getvalue()}}
+        ] * count
 
     def giving(value):
         return one_step(lambda: value)
 
     def with_tools(count):
-        return lambda: Agent(tools=[tool(lookup, name=f"t{n}") for n in range(count)], client=Canned([reply("ok")])).run("go")
+        return lambda: Agent(
+            tools=[tool(lookup, name=f"t{n}") for n in range(count)], client=Canned([reply("ok")])
+        ).run("go")
 
     def at_once(count):
         async def main():
@@ -217,7 +229,11 @@ def by_shape(url):
         ("Defining and sending 30 tools", with_tools, 30),
         ("30 calls in one reply", lambda count: one_step(lambda: "x", count), 30),
         ("A 500 KB text result", lambda size: giving("héllo " * (size // 6)), 500_000),
-        ("A result of 5,000 rows", lambda size: giving([{"id": n, "name": "x", "tags": [1.5]} for n in range(size)]), 5_000),
+        (
+            "A result of 5,000 rows",
+            lambda size: giving([{"id": n, "name": "x", "tags": [1.5]} for n in range(size)]),
+            5_000,
+        ),
         ("A result of 4 photos", lambda count: giving(photos(count)), 4),
         ("200 runs at once", at_once, 200),
     ):
@@ -237,7 +253,12 @@ def very_long(url):
                 return reply("So far, so good.", usage=usage)
             return reply(call("lookup", key=len(stamps)) | {"id": f"c{len(stamps)}"}, usage=usage)
 
-    agent = Agent("claude-haiku-4-5", tools=[tool(lambda key: f"{key:9}" * 228, name="lookup")], client=Reader(), limits=Limits(max_steps=None))
+    agent = Agent(
+        "claude-haiku-4-5",
+        tools=[tool(lambda key: f"{key:9}" * 228, name="lookup")],
+        client=Reader(),
+        limits=Limits(max_steps=None),
+    )
     table("A 5,000-step run with compaction", "First 1,000 steps", "Last 1,000", "Ratio")
     agent.run("go", run_id="r")
     compare("ms for those steps", (stamps[999] - stamps[0]) * 1000, (stamps[4999] - stamps[4000]) * 1000)
@@ -258,7 +279,7 @@ def one_step_apart(url):
             await in_thread(int)
 
     def bare(store):
-        replies = ([*[reply(call("lookup", key=1) | {"id": "c"})] * 9, reply("ok")] * 1000)
+        replies = [*[reply(call("lookup", key=1) | {"id": "c"})] * 9, reply("ok")] * 1000
         agent = Agent(tools=[lookup], client=Canned(replies), store=store)
         return ms(lambda: [agent.run("go") for _ in range(20)]) / 200
 
@@ -266,13 +287,22 @@ def one_step_apart(url):
     whole = ms(lambda: [agent.run(model.prompt(10)) for _ in range(20)]) / 200
     hop, in_memory = ms(lambda: asyncio.run(hops()), 3) / 4000, bare(":memory:")
     parts = {
-        "The SDK's `post` on loopback": ms(lambda: [client.post("/v1/messages", cast_to=bytes, content=body) for _ in range(200)]) / 200,
+        "The SDK's `post` on loopback": ms(
+            lambda: [client.post("/v1/messages", cast_to=bytes, content=body) for _ in range(200)]
+        )
+        / 200,
         "Writing and syncing two commits": bare("bare.db") - in_memory,
         "Four hand-overs between threads": 4 * hop,
         "stateloop's own code and SQL": in_memory - 3 * hop,
     }
     table("Part of a step, timed alone", "ms", "Share")
-    for label, part in (parts | {"The rest: what the parts cost more when they take turns": whole - sum(parts.values()), "A whole step": whole}).items():
+    for label, part in (
+        parts
+        | {
+            "The rest: what the parts cost more when they take turns": whole - sum(parts.values()),
+            "A whole step": whole,
+        }
+    ).items():
         row(label, f"{part:.2f}", f"{part / whole:.0%}")
 
 

@@ -14,7 +14,7 @@ from ..tools.threads import in_thread, post, settle
 from .records import Moment, Reading, advance, entries_for, first_moment, label_of, standing_of
 from .store import Store
 from .store.base import Connection
-from .store.tables import Entry, Head, Standing
+from .store.tables import Advance, Entry, Head, Standing
 
 
 def busy(run_id: str) -> RunBusy:
@@ -53,9 +53,9 @@ class Journal:
 
     async def create(self) -> bool:
         """Save what has been recorded as a new run. False if the id is taken."""
-        label, owner = label_of(self.run), self._writer.owner
+        label, owner, (standing, entries) = label_of(self.run), self._writer.owner, self._rows()
         self._head = Head(0, 1, owner)
-        return await self._save(lambda tables, standing, entries: tables.create(label, standing, entries, owner))
+        return await self._submit(lambda tables: tables.create(label, standing, entries, owner)) and self._saved()
 
     async def read(self) -> None:
         reading = await in_thread(Reading, self._store, self._run_id)
@@ -64,15 +64,15 @@ class Journal:
 
     async def claim(self) -> bool:
         """Take the run and save what has been recorded. False if the journal has grown since `read`."""
-        return await self._save(self._claim)
+        return await self._submit(partial(self._claim, *self._rows())) and self._saved()
 
     async def commit(self, release: bool = False) -> bool:
         """False if someone else wrote first. `run` then has their events too, and has lost its decisions."""
         if not (self._unsaved or self._behind or release):
             return True
-        if await self._save(partial(self._append, release)):
-            self._owned = not release
-            return True
+        append = Advance(self._run_id, self._head, *self._rows(), release)
+        if await self._submit(append) or await self._submit(partial(self._took_effect, append)):
+            return self._saved(release)
         happened = [moment.event for moment in self._unsaved if not isinstance(moment.event, ev.Decision)]
         await self.read()
         # Checked again, since these events only make sense in a journal that no other driver has touched.
@@ -80,17 +80,18 @@ class Journal:
         self._unsaved = [advance(self.run, event) for event in happened]
         return False
 
-    async def _save(self, write: Callable[[Connection, Standing, list[Entry]], bool]) -> bool:
-        standing, entries = standing_of(self.run), entries_for(self._unsaved, self.run)
-        if not await self._submit(lambda tables: write(tables, standing, entries)):
-            return False
-        self._head, self._owned = self._head._replace(seq=self._head.seq + len(entries)), True
-        saved, self._unsaved, self._behind = self._unsaved, [], False
+    def _rows(self) -> tuple[Standing, list[Entry]]:
+        return standing_of(self.run), entries_for(self._unsaved, self.run)
+
+    def _saved(self, released: bool = False) -> bool:
+        saved, self._unsaved = self._unsaved, []
+        seq, epoch, owner = self._head
+        self._head, self._owned, self._behind = Head(seq + len(saved), epoch, owner), not released, False
         for moment in saved:
             self._on_saved(moment)
         return True
 
-    def _submit(self, change: Callable[[Connection], Any]) -> "asyncio.Future[Any]":
+    def _submit(self, change: Callable[[Connection], Any] | Advance) -> "asyncio.Future[Any]":
         future = self._loop.create_future()
         self._writer.submit(change, partial(post, self._loop, settle, future))
         return future
@@ -103,7 +104,7 @@ class Journal:
             raise RunNotFound(f"Run {self._run_id!r} is no longer in {self._store.name}.")
         return head
 
-    def _claim(self, tables: Connection, standing: Standing, entries: list[Entry]) -> bool:
+    def _claim(self, standing: Standing, entries: list[Entry], tables: Connection) -> bool:
         owner = self._writer.owner
         # Once without the lock, which a frozen driver may be holding.
         for look in (partial(tables.head, self._run_id), partial(self._locked_head, tables)):
@@ -116,22 +117,18 @@ class Journal:
         tables.append(self._run_id, self._head, standing, entries)
         return True
 
-    def _append(self, release: bool, tables: Connection, standing: Standing, entries: list[Entry]) -> bool:
-        if not release and tables.advance(self._run_id, self._head, standing, entries):
+    def _took_effect(self, append: Advance, tables: Connection) -> bool:
+        """An append is also refused when it is the repeat of one whose answer was lost."""
+        if append.release and not append.entries and self._locked_head(tables)[1:] == (self._head.epoch, None):
             return True
-        head = self._locked_head(tables)
-        if head == self._head:
-            tables.append(self._run_id, head._replace(owner=None), standing, entries)
-            return True
-        released = release and not entries and head[1:] == (self._head.epoch, None)
-        if released or tables.holds(self._run_id, self._head.seq, entries):
-            return release or self._check_owner(tables)
-        return not self._check_owner(tables)
+        held = tables.holds(self._run_id, self._head.seq, append.entries)
+        if not (held and append.release):
+            self._check_owner(tables)
+        return held
 
-    def _check_owner(self, tables: Connection) -> bool:
+    def _check_owner(self, tables: Connection) -> None:
         if self._locked_head(tables)[1:] != self._head[1:]:
             raise RunBusy(f"Run {self._run_id!r} has been taken over by another driver, so this one has stopped.")
-        return True
 
     def _watch(self, length: int | None) -> None:
         if self._owned and length != self._head.seq:

@@ -121,7 +121,14 @@ def test_a_wrong_key_is_one_clear_line(api, monkeypatch):
 def test_reading_deciding_and_replaying_never_import_the_sdk(api):
     api.script(call("refund", amount=1) | {"id": "c"})
     assert cli("run", "go", "--app", "app.py", "--id", "r").returncode == 3
-    for verb in (["--help"], ["list"], ["show", "r"], ["approve", "r", "c"], ["replay", "r", "--app", "app.py"], ["stats"]):
+    for verb in (
+        ["--help"],
+        ["list"],
+        ["show", "r"],
+        ["approve", "r", "c"],
+        ["replay", "r", "--app", "app.py"],
+        ["stats"],
+    ):
         done = python("-X", "importtime", "-m", "stateloop", *verb)
         assert (done.returncode, re.findall(r"\| +(?:anthropic|genai_prices)$", done.stderr, re.M)) == (0, [])
 
@@ -133,7 +140,9 @@ def test_every_verb_on_one_run(api, store, monkeypatch):
     def data(*arguments):
         return json.loads(cli(*arguments, "--json").stdout)
 
-    assert data("run", "go", "--id", "r")["pending"] == [{"id": "c", "name": "refund", "input": {"amount": 1}, "reason": "approval"}]
+    assert data("run", "go", "--id", "r")["pending"] == [
+        {"id": "c", "name": "refund", "input": {"amount": 1}, "reason": "approval"}
+    ]
     shown = cli("show", "r").stdout
     assert all(part in shown for part in ("step 2", "raise ValueError(text)", "stateloop approve r c", "--result e"))
     assert len(cli("show", "r", "--result", "e").stdout) == len("ValueError: \n") + 150_000
@@ -155,7 +164,14 @@ def test_every_verb_on_one_run(api, store, monkeypatch):
 
 def test_escape_codes_cannot_act_on_the_terminal(api):
     api.script([HOSTILE, call("echo", text=HOSTILE), call("x" + HOSTILE)], reply(HOSTILE))
-    for verb in (["run", HOSTILE, "--app", "app.py", "--id", "r"], ["show", "r", "--full"], ["list"], ["stats"], ["show", "r", "--json"], ["diagram", "r", "--sequence"]):
+    for verb in (
+        ["run", HOSTILE, "--app", "app.py", "--id", "r"],
+        ["show", "r", "--full"],
+        ["list"],
+        ["stats"],
+        ["show", "r", "--json"],
+        ["diagram", "r", "--sequence"],
+    ):
         done = subprocess.run([sys.executable, "-m", "stateloop", *verb], capture_output=True)
         assert done.returncode == 0
         assert not re.search("[\x1b\x07\x9b\r\u202e]", (done.stdout + done.stderr).decode())
@@ -195,7 +211,12 @@ def test_a_chat_can_be_left_and_picked_up_again(api):
     second = Terminal("chat", "c", "--app", "app.py")
     second.expect("[l]ater:", "y\n")
     second.expect("you> ", "/quit\n")
-    assert (first.process.wait(), second.process.wait(), Runs().get("c").output, lines("ledger")) == (0, 0, "Done", ["5"])
+    assert (first.process.wait(), second.process.wait(), Runs().get("c").output, lines("ledger")) == (
+        0,
+        0,
+        "Done",
+        ["5"],
+    )
 
 
 @pytest.mark.timeout(900)
@@ -213,7 +234,9 @@ def test_the_installed_demo_runs_beside_a_users_own_modules(tmp_path, source):
         (folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
 
     def installed(*arguments):
-        return subprocess.run([tmp_path / "fresh/bin/stateloop", *arguments], cwd=folder, capture_output=True, text=True)
+        return subprocess.run(
+            [tmp_path / "fresh/bin/stateloop", *arguments], cwd=folder, capture_output=True, text=True
+        )
 
     assert "cost $14.48 together" in installed("demo").stdout
     assert len(list(folder.iterdir())) == 3

@@ -48,7 +48,9 @@ def client_of(name, is_async, seen, **options):
         if request.url.path.endswith("with-response-stream"):
             return httpx2.Response(200, content=b"".join(map(aws_frame, events_of(message))))
         if body.get("stream"):
-            return httpx2.Response(200, text=sse(events_of(message)).body, headers={"content-type": "text/event-stream"})
+            return httpx2.Response(
+                200, text=sse(events_of(message)).body, headers={"content-type": "text/event-stream"}
+            )
         return httpx2.Response(200, json=message)
 
     http = (httpx2.AsyncClient if is_async else httpx2.Client)(transport=httpx2.MockTransport(answer))
@@ -61,7 +63,12 @@ def client_of(name, is_async, seen, **options):
 @pytest.mark.parametrize("name", SETTINGS)
 def test_each_client_works_with_default_settings(name, is_async, max_tokens):
     seen = []
-    agent = Agent(tools=[calculator], client=client_of(name, is_async, seen), limits=Limits(max_tokens=max_tokens), params={"betas": ["b-1"]})
+    agent = Agent(
+        tools=[calculator],
+        client=client_of(name, is_async, seen),
+        limits=Limits(max_tokens=max_tokens),
+        params={"betas": ["b-1"]},
+    )
     run = agent.run("go")
     assert (run.state, run.detail, contents(run)) == ("finished", None, ["42"])
     assert all(b'"cache_control"' in request.content for request in seen)
@@ -73,7 +80,9 @@ def test_each_client_works_with_default_settings(name, is_async, max_tokens):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_middleware_sees_and_edits_the_body(streamed):
     def tag(request, call_next):
-        return call_next(request.copy(body=request.json | {"metadata": {"user_id": str(len(request.json["messages"]))}}))
+        return call_next(
+            request.copy(body=request.json | {"metadata": {"user_id": str(len(request.json["messages"]))}})
+        )
 
     seen = []
     agent = Agent(tools=[calculator], client=client_of("Anthropic", False, seen, middleware=[tag]))

@@ -14,7 +14,13 @@ from stateloop.diagrams import machine, render, sequence
 from stateloop.testing import ScriptedModel, call
 from stateloop.tools import calculator
 
-HOSTILE = ['a"]; x -> y [z="', "<img src=x onerror=alert(1)>", "end; #35; %% \\N \\", "$$x^2$$ `b` &amp;", "größe 日本\nNote"]
+HOSTILE = [
+    'a"]; x -> y [z="',
+    "<img src=x onerror=alert(1)>",
+    "end; #35; %% \\N \\",
+    "$$x^2$$ `b` &amp;",
+    "größe 日本\nNote",
+]
 STALE = "stale; run `make diagrams`"
 
 
@@ -39,7 +45,10 @@ def test_the_committed_diagrams_and_table_are_the_tables():
     # Graphviz versions lay out differently, so the picture is compared by its edges and their labels.
     svg = (ROOT / "diagrams/machine.svg").read_text(encoding="utf-8")
     groups = re.findall(r'class="edge">\s*<title>(.*?)</title>(.*?)</g>', svg, re.S)
-    drawn = {html.unescape(title).replace(":n", ""): [html.unescape(t).strip() for t in re.findall(r">([^<]+)</text>", body)] for title, body in groups}
+    drawn = {
+        html.unescape(title).replace(":n", ""): [html.unescape(t).strip() for t in re.findall(r">([^<]+)</text>", body)]
+        for title, body in groups
+    }
     assert drawn == {f"{edge.source}->{edge.dest}": edge.labels for edge in machine.edges()}, STALE
 
 
@@ -53,7 +62,12 @@ def test_a_long_sequence_stays_short():
     steps = itertools.count()
     model = ScriptedModel(lambda request: call("calculator", expression="1") if next(steps) < 200 else "ok")
     Agent(tools=[calculator], client=model, limits=Limits(max_steps=None)).run("go", run_id="r")
-    assert labels(sequence.arrows(Runs().events("r"))) == ["go", "steps 1 to 200: 200 calculator", "200 results, 0 errors", "ok"]
+    assert labels(sequence.arrows(Runs().events("r"))) == [
+        "go",
+        "steps 1 to 200: 200 calculator",
+        "200 results, 0 errors",
+        "ok",
+    ]
 
     chatty = Agent(client=ScriptedModel(lambda request: "ok"))
     chatty.run("go", run_id="chat")
@@ -65,7 +79,9 @@ def test_a_long_sequence_stays_short():
 def test_graphviz_draws_any_text_as_text(hostile):
     if not shutil.which("dot"):
         missing("Graphviz is not installed")
-    assert sorted(text_of(render(sequence.dot(hostile), "svg"))) == sorted([*sequence.ACTORS, *labels(sequence.arrows(hostile))])
+    assert sorted(text_of(render(sequence.dot(hostile), "svg"))) == sorted(
+        [*sequence.ACTORS, *labels(sequence.arrows(hostile))]
+    )
     assert cli("diagram", "r", "-o", "run.png").returncode == 0
     assert Path("run.png").read_bytes().startswith(b"\x89PNG")
 

@@ -40,7 +40,19 @@ def workers(api, temporal, postgres):
 
     def add(concurrency=10):
         with open("workers.log", "a") as log:
-            started.append(start("-m", "stateloop", "worker", "--app", "app:agent", "--concurrency", concurrency, stdout=log, stderr=log))
+            started.append(
+                start(
+                    "-m",
+                    "stateloop",
+                    "worker",
+                    "--app",
+                    "app:agent",
+                    "--concurrency",
+                    concurrency,
+                    stdout=log,
+                    stderr=log,
+                )
+            )
         return started[-1]
 
     yield add

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from helpers import by_turn, lines, start, until, write
+from helpers import by_turn, lines, start, write
 from playwright.sync_api import expect
 
 from stateloop import Agent, Limits, Runs
@@ -115,7 +115,13 @@ def test_resolve_a_doubt_raise_a_cap_and_get_the_command_without_an_app(api, age
 
 
 def test_a_sub_agents_call_is_shown_in_place_and_a_stale_click_does_nothing(api, agent, serve, page):
-    api.always(lambda r: by_turn(*[call("refund", amount=1)] * 2, "ok")(r) if "system" in r else by_turn(call("clerk", task="Pay Ada"), "ok")(r))
+    api.always(
+        lambda r: (
+            by_turn(*[call("refund", amount=1)] * 2, "ok")(r)
+            if "system" in r
+            else by_turn(call("clerk", task="Pay Ada"), "ok")(r)
+        )
+    )
     run = agent.run("go", run_id="r")
     page.route("**/version*", lambda route: route.abort())
     page.goto(serve("--app", "app.py").replace("/?", "/run?id=r&"))
@@ -130,7 +136,10 @@ def test_a_sub_agents_call_is_shown_in_place_and_a_stale_click_does_nothing(api,
 
 
 def test_hostile_text_is_inert(api, agent, serve, page):
-    api.script([thinking(HOSTILE), HOSTILE, call("echo", text=HOSTILE), call(HOSTILE)], call("refund", amount=1, why=HOSTILE + "</textarea>\u202e"))
+    api.script(
+        [thinking(HOSTILE), HOSTILE, call("echo", text=HOSTILE), call(HOSTILE)],
+        call("refund", amount=1, why=HOSTILE + "</textarea>\u202e"),
+    )
     agent.run(HOSTILE, run_id=HOSTILE)
     link, fetched = serve(), []
     page.on("request", lambda request: fetched.append(request.url))
@@ -158,11 +167,16 @@ def test_nothing_is_served_or_changed_without_the_token_the_host_and_the_origin(
         assert web.get("/").headers["content-security-policy"].startswith("default-src 'none'")
         assert web.get("/", headers={"host": "rebound.test"}).status_code == 403
         form, own = {"id": "r", "action": "send", "text": "hi", "once": "1"}, {"origin": base}
-        assert [web.post("/act", data=form, headers=h).status_code for h in ({}, {"origin": "http://127.0.0.1:1"})] == [403, 403]
+        assert [web.post("/act", data=form, headers=h).status_code for h in ({}, {"origin": "http://127.0.0.1:1"})] == [
+            403,
+            403,
+        ]
         assert web.get("/act", params=form).status_code == 405
         assert web.post("/act", data=form | {"text": "x" * 1_000_001}, headers=own).status_code == 413
         assert [web.post("/act", data=form, headers=own).status_code for _ in range(2)] == [303, 409]
-        assert [web.get(path).status_code for path in ("/run?id=x", "/run?id=r&step=x", "/?state=x", "/run?id=%00")] == [404, 400, 400, 400]
+        assert [
+            web.get(path).status_code for path in ("/run?id=x", "/run?id=r&step=x", "/?state=x", "/run?id=%00")
+        ] == [404, 400, 400, 400]
     assert Runs().get("r").books.inbox == ["hi"]
 
 
@@ -177,5 +191,7 @@ def test_a_page_of_a_long_run_reads_only_nearby_events_and_agrees_with_the_fold(
         assert len(parsed) <= records.PAGE_EVENTS
         whole = agent.runs.get("r", step=None if step == 400 else step)
         fields = {"state", "steps", "usage", "cost", "seconds"}
-        assert json.dumps([talk.run.model_dump(include=fields), talk.run.books.edges]) == json.dumps([whole.model_dump(include=fields), whole.books.edges])
+        assert json.dumps([talk.run.model_dump(include=fields), talk.run.books.edges]) == json.dumps(
+            [whole.model_dump(include=fields), whole.books.edges]
+        )
         assert talk.steps[-1].number == step

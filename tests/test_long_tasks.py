@@ -58,7 +58,10 @@ def test_cost_counts_the_cache_server_tools_discards_and_compaction(make):
     assert "20% of input read from the cache, which saved -$0.6000" in cli("show", run.id).stdout
 
 
-@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "claude-haiku-5-5", "claude-fable-5-2", "us.anthropic.claude-haiku-4-5-20251001-v1:0"])
+@pytest.mark.parametrize(
+    "model",
+    ["claude-sonnet-5-6", "claude-haiku-5-5", "claude-fable-5-2", "us.anthropic.claude-haiku-4-5-20251001-v1:0"],
+)
 def test_prices_agree_with_the_price_list(model):
     import genai_prices
 
@@ -69,7 +72,9 @@ def test_prices_agree_with_the_price_list(model):
         usage = {name: rng.choice([0, rng.randrange(size)]) for name in names}
         usage |= {"cache_creation": {"ephemeral_1h_input_tokens": usage[names[3]] // 3}, "speed": speed}
         usage |= {"server_tool_use": {"web_search_requests": rng.randrange(3)}}
-        counted = genai_prices.extract_usage({"model": "claude-sonnet-5-6", "usage": usage}, provider_id="anthropic").usage
+        counted = genai_prices.extract_usage(
+            {"model": "claude-sonnet-5-6", "usage": usage}, provider_id="anthropic"
+        ).usage
         provider, context = "aws" if model.startswith("us.") else "anthropic", speed and {"speed": speed}
         listed = genai_prices.calc_price(counted, model, provider_id=provider, price_context=context)
         assert prices.price({"usage": usage}, model)[0] == pytest.approx(float(listed.total_price), rel=1e-9)
@@ -126,7 +131,10 @@ def test_repeated_failures_are_capped_across_a_restart_and_polling_is_not(cycle,
         "progress": lambda: {}[next(counter)],
     }  # fmt: skip
     tools = [tool(function, name=name) for name, function in functions.items()]
-    agent = Agent(tools=tools, client=ScriptedModel(lambda request: [call(next(names))] * 2 if cycle == ["a"] else call(next(names))))
+    agent = Agent(
+        tools=tools,
+        client=ScriptedModel(lambda request: [call(next(names))] * 2 if cycle == ["a"] else call(next(names))),
+    )
     agent.run("go", run_id="r", limits=Limits(max_steps=3))
     run = agent.resume("r", limits=Limits(max_steps=25))
     assert (run.reason, run.steps) == (reason, steps)
@@ -276,8 +284,14 @@ def test_a_tool_that_began_to_fail_yesterday_stands_out(store, monkeypatch):
             raise ConnectionError("refused \x1b[2J")
 
     noisy = itertools.cycle([0, 1, 1])
-    tools = [billing, tool(lambda: 1 / next(noisy), name="noisy"), tool(lambda: time.sleep(0.2), name="slow", timeout=0.001, idempotent=True)]
-    agent = Agent(tools=tools, name="ops", client=ScriptedModel(by_turn([call("billing"), call("noisy"), call("slow")], "ok")))
+    tools = [
+        billing,
+        tool(lambda: 1 / next(noisy), name="noisy"),
+        tool(lambda: time.sleep(0.2), name="slow", timeout=0.001, idempotent=True),
+    ]
+    agent = Agent(
+        tools=tools, name="ops", client=ScriptedModel(by_turn([call("billing"), call("noisy"), call("slow")], "ok"))
+    )
     monkeypatch.setattr(time, "time", lambda: real() - ago[0])
     for ago[0] in range(9 * 86_400 + 10_000, 0, -21_600):
         agent.run("go")
@@ -285,7 +299,12 @@ def test_a_tool_that_began_to_fail_yesterday_stands_out(store, monkeypatch):
     stats = Runs().stats()
     by_name = {tool.name: tool for tool in stats.tools}
     billed = by_name["billing"]
-    assert (billed.calls, billed.errors, billed.error_rate_since, billed.last_error[:15]) == (28, 4, 1, "ConnectionError")
+    assert (billed.calls, billed.errors, billed.error_rate_since, billed.last_error[:15]) == (
+        28,
+        4,
+        1,
+        "ConnectionError",
+    )
     assert now - 86_400 < billed.failing_since < now - 60_000
     assert (by_name["noisy"].failing_since, by_name["slow"].timeouts, by_name["slow"].calls) == (None, 28, 28)
     assert 0 < billed.p50_seconds <= billed.p95_seconds
@@ -301,7 +320,13 @@ def test_listings_and_statistics_read_only_what_they_show():
     with Runs().store.borrow(create=False) as tables:
         statements = []
         tables._db.set_trace_callback(statements.append)
-        for conditions in ({}, {"state = ?": "paused"}, {"agent = ?": "a"}, {"created >= ?": 1}, {"state = ?": "paused", "reason = ?": "approval"}):
+        for conditions in (
+            {},
+            {"state = ?": "paused"},
+            {"agent = ?": "a"},
+            {"created >= ?": 1},
+            {"state = ?": "paused", "reason = ?": "approval"},
+        ):
             tables.listing(conditions, 50, 0)
         tables.measures(1, 2)
         plans = [str(tables.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()) for sql in list(statements)]
@@ -334,10 +359,15 @@ def test_spans_follow_the_conventions_and_hold_content_only_on_request(api, monk
         """
     printed = python(write("traced.py", code)).stdout
     spans = json.loads(printed)
-    names = {span["context"]["span_id"]: span["attributes"].get("gen_ai.operation.name", span["name"]) for span in spans}
+    names = {
+        span["context"]["span_id"]: span["attributes"].get("gen_ai.operation.name", span["name"]) for span in spans
+    }
     assert {(names[span["context"]["span_id"]], names.get(span["parent_id"])) for span in spans} == {
         ("request", None), ("invoke_agent", "request"), ("chat", "invoke_agent"), ("execute_tool", "invoke_agent"),
         ("inner", "execute_tool"),
     }  # fmt: skip
-    assert sorted(span["status"]["status_code"] for span in spans if span["name"] == "execute_tool act") == ["ERROR", "UNSET"]
+    assert sorted(span["status"]["status_code"] for span in spans if span["name"] == "execute_tool act") == [
+        "ERROR",
+        "UNSET",
+    ]
     assert ("PRIVATE" in printed) == content

@@ -44,7 +44,9 @@ def server(request):
 
 
 def test_paged_lists_images_errors_and_approvals(make, api, server):
-    api.always(by_turn([call("echo", text="hi"), call("picture"), call("fail", text="nope"), call("echo", text=3)], "ok"))
+    api.always(
+        by_turn([call("echo", text="hi"), call("picture"), call("fail", text="nope"), call("echo", text=3)], "ok")
+    )
     with mcp_tools(server, approval=["fail"]) as tools:
         assert [(tool.name, tool.idempotent) for tool in tools][-1] == ("die", False)
         agent = make(tools=tools)
@@ -96,7 +98,10 @@ def test_bad_schemas_names_and_servers_are_named_at_once():
 
 def test_a_kill_leaves_no_server_behind_and_the_call_in_doubt(api):
     api.always(by_turn(call("stall"), "ok"))
-    write("app.py", f"import stateloop, stateloop.tools as t\nprint(stateloop.Agent(tools=t.mcp_tools({STDIO!r})).run('go', run_id='r').reason)")
+    write(
+        "app.py",
+        f"import stateloop, stateloop.tools as t\nprint(stateloop.Agent(tools=t.mcp_tools({STDIO!r})).run('go', run_id='r').reason)",
+    )
     with start("app.py") as driver:
         until(lambda: lines("ledger"))
         driver.kill()

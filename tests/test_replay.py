@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from stateloop import (
-    Agent, AgentMismatch, InvalidInput, InvalidRecording, Limits, ReplayMismatch, RunExists, Runs, ToolContext, tool,
+    Agent,
+    AgentMismatch,
+    InvalidInput,
+    InvalidRecording,
+    Limits,
+    ReplayMismatch,
+    RunExists,
+    Runs,
+    ToolContext,
+    tool,
 )
 from stateloop.engine import portable
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply, thinking
@@ -74,7 +83,10 @@ class Answer(BaseModel):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"system": "Be kind.\nBe thorough."}, r"step 1, in the state awaiting-model: system has changed.*-Be brief.\n\+Be thorough"),
+        (
+            {"system": "Be kind.\nBe thorough."},
+            r"step 1, in the state awaiting-model: system has changed.*-Be brief.\n\+Be thorough",
+        ),
         ({"model": "claude-opus-5-6"}, r"model has changed.*\+claude-opus-5-6"),
         ({"params": {"stop_sequences": ["x"]}}, "params.stop_sequences has changed"),
         ({"output_type": Answer}, "params.output_config has changed"),
@@ -83,7 +95,10 @@ class Answer(BaseModel):
         ({"lookup_tool": like_lookup(typed_order)}, r"tools.lookup.input_schema.properties.verbose has changed"),
         ({"tools": [lookup]}, "tools.refund has changed"),
         ({"tools": [tool(refund, approval=True), lookup]}, "tool order"),
-        ({"tools": [lookup, refund]}, r"step 2, in the state dispatching-tools: .* approval of refund .* agent starts refund"),
+        (
+            {"tools": [lookup, refund]},
+            r"step 2, in the state dispatching-tools: .* approval of refund .* agent starts refund",
+        ),
         ({"limits": Limits(max_steps=1)}, r"step 2.*stops with the reason 'max-steps'. 2 recorded steps are unused"),
     ],
 )
@@ -101,7 +116,9 @@ def test_live_tools_are_compared_and_an_approved_call_runs_only_if_named(recordi
     def later(order: int):
         return f"order {order} shipped on 2027-03-04"
 
-    with pytest.raises(ReplayMismatch, match=r"(?s)step 1.*the result of lookup \(toolu_\w+\).*\+order 7 shipped on 2027-03"):
+    with pytest.raises(
+        ReplayMismatch, match=r"(?s)step 1.*the result of lookup \(toolu_\w+\).*\+order 7 shipped on 2027-03"
+    ):
         shop(like_lookup(later)).replay(recording, live_tools=True)
     dates = re.compile(r"\d{4}-\d\d-\d\d")
     shop(like_lookup(later)).replay(recording, live_tools=True, normalize=lambda text: dates.sub("DATE", text))
@@ -120,7 +137,12 @@ def test_keys_and_tracebacks_stay_out_of_an_export_that_still_replays(make):
     def config(token: str):
         if token == "bad":
             raise KeyError(token)
-        return {"anthropic": "\n" + KEY, "client": "dummy-key-for-tests", "db": "postgres://u:hunter2@h/d", "mail": "a@b.test"}
+        return {
+            "anthropic": "\n" + KEY,
+            "client": "dummy-key-for-tests",
+            "db": "postgres://u:hunter2@h/d",
+            "mail": "a@b.test",
+        }
 
     steps = [call("config", token=KEY), call("config", token="bad")], call("config", token="ok"), "ok"
     agent = make(*steps, tools=[config], system=f"Use {KEY}.")
@@ -158,7 +180,9 @@ def test_loading_refuses_a_taken_id_drops_approvals_and_doubts_open_calls():
 
 
 def test_a_file_that_an_editor_has_touched_loads_the_same(recording):
-    Path("touched.jsonl").write_bytes(b"\xef\xbb\xbf\r\n" + recording.read_bytes().replace(b"\n", b" \r\n\r\n").rstrip())
+    Path("touched.jsonl").write_bytes(
+        b"\xef\xbb\xbf\r\n" + recording.read_bytes().replace(b"\n", b" \r\n\r\n").rstrip()
+    )
     assert portable.read("touched.jsonl") == portable.read(recording)
 
 
@@ -174,7 +198,13 @@ def test_a_file_that_an_editor_has_touched_loads_the_same(recording):
         (lambda rows: [], "line 1"),
         (lambda rows: [rows[0].replace("1", "2"), *rows[1:]], "format 2"),
         (lambda rows: [rows[0], "[" * 100_000], "line 2: .*recursion limit"),
-        (lambda rows: [row.replace('"tool_use","name"', '"tool_use","nom"').replace('"name":"lookup","input"', '"input"') for row in rows], "line 3"),
+        (
+            lambda rows: [
+                row.replace('"tool_use","name"', '"tool_use","nom"').replace('"name":"lookup","input"', '"input"')
+                for row in rows
+            ],
+            "line 3",
+        ),
     ],
 )
 def test_a_damaged_or_foreign_file_is_refused_by_line(recording, damage, message):
@@ -253,11 +283,17 @@ def test_a_fork_inherits_no_unspent_approval():
     agent = shop()
     agent.runs.approve("r", agent.run("go", run_id="r").pending[0].id, input={"order": 8})
     fork = agent.runs.fork("r", step=2)
-    assert [(pending.reason, pending.input) for pending in agent.resume(fork.id).pending] == [("approval", {"order": 7})]
+    assert [(pending.reason, pending.input) for pending in agent.resume(fork.id).pending] == [
+        ("approval", {"order": 7})
+    ]
 
 
 def test_a_fork_repairs_a_poisoned_run(make, api):
-    api.always(lambda request: api_error(400) if "shipped" in str(request["messages"]) else by_turn(call("lookup", order=7), "ok")(request))
+    api.always(
+        lambda request: (
+            api_error(400) if "shipped" in str(request["messages"]) else by_turn(call("lookup", order=7), "ok")(request)
+        )
+    )
     agent = make(tools=[lookup])
     poisoned = agent.run("go", run_id="r")
     assert poisoned.reason == "api-error"
@@ -265,7 +301,11 @@ def test_a_fork_repairs_a_poisoned_run(make, api):
     run = agent.resume(fork.id)
     assert (run.output, contents(run), ran, agent.replay(run)) == ("ok", ["clean"], ["lookup"], run)
     parted = cli("diff", "r", run.id)
-    assert (parted.returncode, "step 1, in the result of lookup" in parted.stdout, "+clean" in parted.stdout) == (1, True, True)
+    assert (parted.returncode, "step 1, in the result of lookup" in parted.stdout, "+clean" in parted.stdout) == (
+        1,
+        True,
+        True,
+    )
     assert cli("diff", "r", "r").returncode == 0
 
 
@@ -275,7 +315,10 @@ def test_a_trace_has_the_states_and_the_calls(recording):
         "awaiting-model", "dispatching-tools", "awaiting-model", "dispatching-tools", "paused", "dispatching-tools",
         "awaiting-model", "finished",
     ]  # fmt: skip
-    assert [(c.name, c.input, c.ran) for c in trace.calls] == [("lookup", {"order": 7}, True), ("refund", {"order": 7}, True)]
+    assert [(c.name, c.input, c.ran) for c in trace.calls] == [
+        ("lookup", {"order": 7}, True),
+        ("refund", {"order": 7}, True),
+    ]
 
 
 def test_the_scripted_model_reports_rules_and_unused_steps():
@@ -318,5 +361,8 @@ def test_the_plugin_records_on_request_and_replays_from_then_on(api):
 
 
 def test_the_plugin_costs_nothing_when_unused():
-    write("test_other.py", "import sys\ndef test(): assert 'stateloop.pytest_plugin' in sys.modules and 'stateloop.states' not in sys.modules")
+    write(
+        "test_other.py",
+        "import sys\ndef test(): assert 'stateloop.pytest_plugin' in sys.modules and 'stateloop.states' not in sys.modules",
+    )
     assert python("-m", "pytest").returncode == 0

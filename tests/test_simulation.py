@@ -35,12 +35,14 @@ def test_no_crash_repeats_an_effect_on_disk(store):
 
 
 def test_the_simulation_fails_without_the_started_record(monkeypatch):
-    entries_for = journal.entries_for
+    record = journal.Journal.record
 
-    def forgetful(batch, run):
-        return entries_for([moment for moment in batch if not isinstance(moment.event, CallStarted)], run)
+    def forgetful(log, event):
+        record(log, event)
+        if isinstance(event, CallStarted):
+            log._unsaved.pop()
 
-    monkeypatch.setattr(journal, "entries_for", forgetful)
+    monkeypatch.setattr(journal.Journal, "record", forgetful)
     monkeypatch.setattr("simulation.Agent.replay", lambda agent, run: run)
     monkeypatch.setattr("simulation.Simulation.once", lambda *key, chance: False)
     with pytest.raises(AssertionError, match="an effect was repeated"):

@@ -11,8 +11,8 @@ from helpers import by_turn, cli, python, until, write
 from servers import PASSWORD, Postgres
 
 from stateloop import Agent, InvalidInput, Limits, RunBusy, RunExists, RunNotFound, Runs, StoreError, tool
+from stateloop.engine import journal
 from stateloop.engine.store import postgres as postgres_store
-from stateloop.engine.store.tables import Tables
 from stateloop.testing import ScriptedModel, call, tool_results
 
 
@@ -26,13 +26,14 @@ def sql(statement, *parameters):
 
 
 def test_a_step_takes_two_commits_and_the_journal_grows_linearly(store, monkeypatch):
-    batches, insert = [], Tables._insert
+    batches, entries_for = [], journal.entries_for
 
-    def counted(tables, run_id, after, entries):
+    def counted(batch, run):
+        entries = entries_for(batch, run)
         batches.append(sum(len(entry.body) + len(entry.mark or "") for entry in entries))
-        insert(tables, run_id, after, entries)
+        return entries
 
-    monkeypatch.setattr(Tables, "_insert", counted)
+    monkeypatch.setattr(journal, "entries_for", counted)
     assert agent_of(300).run("go").steps == 301
     assert len(batches) == 2 * 301
     assert sum(batches[-201:-1]) < 1.05 * sum(batches[1:201])
@@ -209,9 +210,9 @@ def test_a_commit_whose_answer_is_lost_neither_loses_nor_doubles_an_event(postgr
     transaction, turns = postgres_store._Connection.transaction, threading.local()
 
     @contextmanager
-    def unlucky(connection):
+    def unlucky(connection, only_advances=False):
         turns.fails = not getattr(turns, "fails", False)
-        with transaction(connection):
+        with transaction(connection, only_advances and committed):
             yield
             if turns.fails and not committed:
                 raise psycopg.OperationalError("connection lost")

@@ -80,7 +80,13 @@ def test_a_child_is_never_in_doubt_whenever_the_crash_comes():
 
 
 def test_a_killed_child_resumes(api):
-    api.always(lambda r: by_turn(call("clerk", task="Pay"), "ok")(r) if "system" not in r else by_turn(call("pay"), call("wait"), "Paid")(r))
+    api.always(
+        lambda r: (
+            by_turn(call("clerk", task="Pay"), "ok")(r)
+            if "system" not in r
+            else by_turn(call("pay"), call("wait"), "Paid")(r)
+        )
+    )
     app = """
         import os, time
         from stateloop import Agent, tool
@@ -99,7 +105,9 @@ def test_a_killed_child_resumes(api):
 
 def test_children_spend_the_parents_budget():
     calls = []
-    endless = clerk(lambda r: calls.append(1) or reply(call("count"), usage={"output_tokens": 1_000}), limits=Limits(max_steps=12))
+    endless = clerk(
+        lambda r: calls.append(1) or reply(call("count"), usage={"output_tokens": 1_000}), limits=Limits(max_steps=12)
+    )
     agent = boss(endless, 2, limits=Limits(max_total_tokens=6_000))
     run = agent.run("go", run_id="r")
     assert (run.reason, len(calls)) == ("max-total-tokens", 6)
@@ -121,7 +129,11 @@ def test_a_childs_outage_fails_the_parent_and_the_same_child_goes_on():
 def test_a_cancel_or_a_pause_reaches_a_live_child(verb, reason, monkeypatch):
     monkeypatch.setattr(live, "GRACE_SECONDS", 0.05)
     begun, tick = threading.Event(), threading.Event()
-    child = clerk(lambda request: call("work"), tools=[tool(lambda: begun.set() or tick.wait(0.02), name="work")], limits=Limits(max_steps=None))
+    child = clerk(
+        lambda request: call("work"),
+        tools=[tool(lambda: begun.set() or tick.wait(0.02), name="work")],
+        limits=Limits(max_steps=None),
+    )
     agent = boss(child)
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(agent.run, "go", run_id="r")

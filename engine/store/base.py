@@ -29,8 +29,8 @@ class NoStore(StoreError):
 
 class Connection(Tables):
     @abstractmethod
-    def transaction(self) -> AbstractContextManager[object]:
-        """Commits durably on a clean exit."""
+    def transaction(self, only_advances: bool = False) -> AbstractContextManager[object]:
+        """Commits durably on a clean exit. `only_advances` promises one call of `advance` and nothing else."""
 
     @abstractmethod
     def appear(self, owner: str) -> None:

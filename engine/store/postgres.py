@@ -6,16 +6,18 @@ that connection closes, or has been silent for the lease, so ownership rests on 
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 from weakref import finalize
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
+from pydantic_core import to_json
 
 from ...states.errors import StoreError
 from .base import Connection, Disconnected, NoStore, Store
+from .tables import Advance
 
 SCHEMA_NAME = "stateloop"
 SETUP_LOCK = int.from_bytes(b"stlp")
@@ -23,6 +25,19 @@ LEASE_SECONDS = 20
 POOL_SIZE = 8
 # Connection failures, shutdowns, deadlocks, and the server ending a silent session.
 PASSING_STATES = ("08", "57P", "40", "25P03", "53300")
+ADVANCE = """PREPARE advance (json, json) AS
+    WITH moved AS (
+        UPDATE runs r SET updated = n.updated, state = n.state, reason = n.reason, steps = n.steps,
+            tokens = n.tokens, cost = n.cost, seq = n.seq + n.count,
+            due = CASE WHEN n.release THEN n.due ELSE r.due END, owner = CASE WHEN NOT n.release THEN r.owner END
+        FROM json_to_recordset($1) n (id text, count int, release bool, seq int, epoch int, owner text,
+            updated float8, state text, reason text, steps int, tokens bigint, cost float8, due int)
+        WHERE r.id = n.id AND (r.seq, r.epoch, r.owner) IS NOT DISTINCT FROM (n.seq, n.epoch, n.owner)
+        RETURNING r.id),
+    added AS (
+        INSERT INTO events SELECT * FROM json_populate_recordset(NULL::events, $2)
+        WHERE run = ANY (ARRAY(SELECT id FROM moved)))
+    SELECT id FROM moved"""
 
 
 class _Connection(Connection):
@@ -41,10 +56,27 @@ class _Connection(Connection):
             start, _, marks = sql.partition(" VALUES ")
             self.execute(f"{start} VALUES {', '.join([marks] * len(rows))}", [value for row in rows for value in row])
 
-    def transaction(self) -> Any:
-        return self._db.transaction()
+    def transaction(self, only_advances: bool = False) -> Any:
+        return nullcontext() if only_advances else self._db.transaction()
+
+    def advance(self, batch: Sequence[Advance]) -> set[str]:
+        """One statement, and so one round trip, however many runs are in the batch."""
+        heads = [
+            {"id": run_id, "count": len(entries), "release": release} | head._asdict() | standing._asdict()
+            for run_id, head, standing, entries, release in batch
+        ]
+        rows = [
+            {"run": item.run_id, "seq": seq} | entry._asdict()
+            for item in batch
+            for seq, entry in enumerate(item.entries, item.head.seq + 1)
+        ]
+        done = self.execute("EXECUTE advance(?, ?)", (to_json(heads).decode(), to_json(rows).decode()))
+        return {run_id for (run_id,) in done.fetchall()}
 
     def appear(self, owner: str) -> None:
+        # A plan made while the tables are small must not scan them once they are large.
+        self.execute("SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off")
+        self.execute(f"SET plan_cache_mode = force_generic_plan; SET jit = off; {ADVANCE}")
         self.execute(_unless_set("idle_session_timeout"))
         self.execute("SELECT pg_advisory_lock(?)", (int(owner, 16),))
 

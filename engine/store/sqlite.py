@@ -46,7 +46,7 @@ class _Connection(Connection):
         self._db.executemany(sql, rows)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, only_advances: bool = False) -> Iterator[None]:
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
             yield
@@ -71,7 +71,7 @@ class _FileConnection(_Connection):
         self._locks = path.with_name(f"{path.name}-drivers")
         self._presence: tuple[sqlite3.Connection, Path] | None = None
 
-    def transaction(self) -> Any:
+    def transaction(self, only_advances: bool = False) -> Any:
         with suppress(FileNotFoundError):
             if self._path.stat().st_ino == self._inode:
                 return super().transaction()
@@ -185,7 +185,7 @@ class _MemoryConnection(_Connection):
         self._lock, self._present, self._owner = lock, present, ""
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, only_advances: bool = False) -> Iterator[None]:
         with self._lock, super().transaction():
             yield
 

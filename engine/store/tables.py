@@ -80,15 +80,25 @@ class Head(NamedTuple):
     owner: str | None
 
 
+class Advance(NamedTuple):
+    """A driver's append. It takes effect only if the run's row is exactly as that driver last saw it."""
+
+    run_id: str
+    head: Head
+    standing: Standing
+    entries: Sequence[Entry]
+    release: bool
+
+
 def _marks(count: int) -> str:
     return ", ".join("?" * count)
 
 
 LISTED = (*Label._fields, *Standing._fields, *Head._fields)
 _INSERT_RUN = f"INSERT INTO runs ({', '.join(LISTED)}) VALUES ({_marks(len(LISTED))}) ON CONFLICT DO NOTHING"
-INSERT_EVENT = f"INSERT INTO events (run, seq, {', '.join(Entry._fields)}) VALUES ({_marks(2 + len(Entry._fields))})"
+_INSERT_EVENT = f"INSERT INTO events (run, seq, {', '.join(Entry._fields)}) VALUES ({_marks(2 + len(Entry._fields))})"
 _SET = "UPDATE runs SET updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?, seq = ?"
-ADVANCE = f"{_SET} WHERE id = ? AND seq = ? AND epoch = ? AND owner = ?"
+_FENCE = "WHERE id = ? AND seq = ? AND epoch = ? AND owner = ?"
 _REPLACE = f"{_SET}, due = ?, epoch = ?, owner = ? WHERE id = ?"
 
 
@@ -153,12 +163,17 @@ class Tables(ABC):
         self._insert(label.id, 0, entries)
         return True
 
-    def advance(self, run_id: str, head: Head, standing: Standing, entries: Sequence[Entry]) -> bool:
-        """A driver's append. It takes effect only if the row is exactly as that driver last saw it."""
-        if not self.execute(ADVANCE, (*standing[:-1], head.seq + len(entries), run_id, *head)).rowcount:
-            return False
-        self._insert(run_id, head.seq, entries)
-        return True
+    def advance(self, batch: Sequence[Advance]) -> set[str]:
+        """Returns the runs whose appends took effect."""
+        done = set()
+        for run_id, head, standing, entries, release in batch:
+            # Setting a column rewrites its index even if the value is the same.
+            letting_go = f", due = {standing.due:d}, owner = NULL" if release else ""
+            values = (*standing[:-1], head.seq + len(entries), run_id, *head)
+            if self.execute(f"{_SET}{letting_go} {_FENCE}", values).rowcount:
+                self._insert(run_id, head.seq, entries)
+                done.add(run_id)
+        return done
 
     def append(self, run_id: str, head: Head, standing: Standing, entries: Sequence[Entry]) -> None:
         """Append after `head.seq` and set the ownership to `head`'s. The caller has locked and checked the row."""
@@ -170,7 +185,7 @@ class Tables(ABC):
         self.execute("UPDATE runs SET owner = NULL WHERE id = ? AND epoch = ? AND owner = ?", (run_id, *head[1:]))
 
     def _insert(self, run_id: str, after: int, entries: Sequence[Entry]) -> None:
-        self.execute_many(INSERT_EVENT, [(run_id, seq, *entry) for seq, entry in enumerate(entries, after + 1)])
+        self.execute_many(_INSERT_EVENT, [(run_id, seq, *entry) for seq, entry in enumerate(entries, after + 1)])
 
     def lengths(self, owner: str) -> dict[str, int]:
         return dict(self.execute("SELECT id, seq FROM runs WHERE owner = ?", (owner,)).fetchall())

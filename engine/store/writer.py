@@ -17,6 +17,7 @@ from weakref import WeakSet
 
 from ...states.errors import StateloopError, StoreError
 from .base import Connection, Store
+from .tables import Advance
 
 WATCH_SECONDS = 0.25
 IDLE_SECONDS = 1.0
@@ -34,7 +35,7 @@ class Writer:
         self._store = store
         self.owner: str | None = None
         self.held: dict[str, Watcher] = {}
-        self._jobs: queue.SimpleQueue[tuple[Change, Done] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Change | Advance, Done] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._connection: Connection | None = None
@@ -57,7 +58,7 @@ class Writer:
         with self._lock:
             del self.held[run_id]
 
-    def submit(self, change: Change, done: Done) -> None:
+    def submit(self, change: Change | Advance, done: Done) -> None:
         """For a held run. `change` may run twice, and must raise its refusals before it writes."""
         self._jobs.put((change, done))
 
@@ -112,10 +113,15 @@ class Writer:
 
         return self._store.persist(attempt, self._disconnect)
 
-    def _commit(self, jobs: list[tuple[Change, Done]]) -> None:
+    def _commit(self, jobs: list[tuple[Change | Advance, Done]]) -> None:
         def together(connection: Connection) -> list[tuple[Any, BaseException | None]]:
-            with connection.transaction():
-                return [_outcome(change, connection) for change, _ in jobs]
+            advances = [change for change, _ in jobs if isinstance(change, Advance)]
+            with connection.transaction(only_advances=len(advances) == len(jobs)):
+                done = connection.advance(advances) if advances else set()
+                return [
+                    (change.run_id in done, None) if isinstance(change, Advance) else _outcome(change, connection)
+                    for change, _ in jobs
+                ]
 
         try:
             outcomes = self._use(together) if jobs else []

@@ -51,9 +51,9 @@ class DyingStore(Store):
         real = connection.transaction
 
         @contextmanager
-        def transaction() -> Iterator[None]:
+        def transaction(only_advances: bool = False) -> Iterator[None]:
             self.chance()
-            with real():
+            with real(only_advances):
                 yield
             self.chance()
 
