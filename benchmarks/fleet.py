@@ -52,9 +52,7 @@ def cost_of_a_step(url, postgres):
         before = counters()
         time_once("stateloop_arun", url, store, 200, 10, 0)
         wal, commits, size = (float(after - earlier) / 2000 for after, earlier in zip(counters(), before, strict=True))
-    print(
-        f"\nOne step with a 2 KB result: {commits:.1f} commits, {wal / 1000:.1f} KB of WAL, {size / 1000:.1f} KB on disk.\n"
-    )
+    print(f"\nOne step: {commits:.1f} commits, {wal / 1000:.1f} KB of WAL, {size / 1000:.1f} KB on disk.\n")
 
 
 def throughput(url, postgres, temporal, count):

@@ -161,7 +161,8 @@ def by_runs(url):
                 columns = [column[1] for column in tables.execute(f"PRAGMA table_info({name})")]
                 values = ["'r' || n" if c in ("id", "run") else f"{c} - n * 36" if c in times else c for c in columns]
                 tables.execute(
-                    f"INSERT INTO {name} WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count}) "
+                    f"INSERT INTO {name} "
+                    f"WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count}) "
                     f"SELECT {', '.join(values)} FROM s, (SELECT * FROM {name} LIMIT 99)"
                 )
 

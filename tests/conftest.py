@@ -11,7 +11,6 @@ from stateloop import Agent
 from stateloop.engine import model
 
 pytest.register_assert_rewrite("simulation")
-pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 

@@ -186,7 +186,8 @@ def test_two_thousand_runs_at_once_leave_nothing_behind():
         for _ in range(300):
             if threading.active_count() > 1: time.sleep(0.1)
         gc.collect()
-        print(threading.active_count(), len(os.listdir("/dev/fd")) - files, sum(type(o) is Run for o in gc.get_objects()))
+        runs = sum(type(o) is Run for o in gc.get_objects())
+        print(threading.active_count(), len(os.listdir("/dev/fd")) - files, runs)
         """
     assert python(write("many.py", code)).stdout == "{'ok'}\n1 0 0\n"
 

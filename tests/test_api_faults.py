@@ -42,7 +42,8 @@ def test_a_broken_stream_is_discarded_and_retried(make, api, kind, fault):
 @pytest.mark.parametrize(
     "fault",
     [
-        api_error(400), api_error(401), api_error(403), api_error(404), api_error(429, code="enforced_spend_limit_reached"),
+        api_error(400), api_error(401), api_error(403), api_error(404),
+        api_error(429, code="enforced_spend_limit_reached"),
         Raw("{}", 500, headers={"x-should-retry": "false"}),
         sse([{"type": "error", "error": {"type": "invalid_request_error", "message": "No"}}]),
     ],

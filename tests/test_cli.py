@@ -193,8 +193,16 @@ def test_a_terminal_gets_a_spinner_streaming_and_inline_approvals(api):
     terminal = Terminal("run", "go", "--app", "app.py")
     terminal.expect("waiting for the model")
     Path("go-on").touch()
-    for prompt, answer in [("[l]ater:", "\n"), ("[l]ater:", "y\n"), ("[l]ater:", "n\n"), ("Reason", "no\n"), ("[l]ater:", "e\n"),
-                           ("JSON", "{\n"), ("not valid JSON", "e\n"), ("one line", '{"amount": 30}\n')]:  # fmt: skip
+    for prompt, answer in [
+        ("[l]ater:", "\n"),
+        ("[l]ater:", "y\n"),
+        ("[l]ater:", "n\n"),
+        ("Reason", "no\n"),
+        ("[l]ater:", "e\n"),
+        ("JSON", "{\n"),
+        ("not valid JSON", "e\n"),
+        ("one line", '{"amount": 30}\n'),
+    ]:
         terminal.expect(prompt, answer)
     terminal.expect("finished:")
     assert (terminal.process.wait(), sorted(lines("ledger"))) == (0, ["1", "30"])

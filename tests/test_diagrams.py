@@ -101,7 +101,10 @@ def test_the_real_mermaid_renders_each_diagram(hostile, browser):
         missing("set STATELOOP_MERMAID to mermaid.min.js")
     page = browser.new_page()
     page.add_script_tag(path=script)
-    draw = "async (text) => { document.body.innerHTML = (await mermaid.render('d', text)).svg; return document.body.innerText }"
+    draw = """async (text) => {
+        document.body.innerHTML = (await mermaid.render('d', text)).svg;
+        return document.body.innerText;
+    }"""
     for text in (machine.mermaid(), machine.mermaid(Runs().get("r"))):
         assert set(State) <= set(page.evaluate(draw, text).split())
     page.evaluate(draw, sequence.mermaid(hostile))

@@ -28,7 +28,8 @@ APP = """
             time.sleep(0.01)
     def transfer(): raise OutcomeUnknown("the bank hung up")
     def echo(text: str): raise ValueError(text)
-    agent = Agent(tools=[refund, wait, transfer, echo, Agent(name="clerk", system="Clerk", tools=[refund]).as_tool()], name="shop")
+    clerk = Agent(name="clerk", system="Clerk", tools=[refund])
+    agent = Agent(tools=[refund, wait, transfer, echo, clerk.as_tool()], name="shop")
 """
 
 

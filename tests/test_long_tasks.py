@@ -45,10 +45,14 @@ def spending(**usage):
 
 def test_cost_counts_the_cache_server_tools_discards_and_compaction(make):
     cached = spending(
-        input_tokens=MILLION, output_tokens=MILLION, cache_read_input_tokens=MILLION, cache_creation_input_tokens=2 * MILLION,
+        input_tokens=MILLION,
+        output_tokens=MILLION,
+        cache_read_input_tokens=MILLION,
+        cache_creation_input_tokens=2 * MILLION,
         cache_creation={"ephemeral_5m_input_tokens": MILLION, "ephemeral_1h_input_tokens": MILLION},
-        server_tool_use={"web_search_requests": 100}, iterations=[{"type": "message", "input_tokens": 9}],
-    )  # fmt: skip
+        server_tool_use={"web_search_requests": 100},
+        iterations=[{"type": "message", "input_tokens": 9}],
+    )
     discarded = reply("{", stop_reason="schema_enforcement_failed", usage={"output_tokens": MILLION})
     compacted = reply("ok", usage={"iterations": [{"type": "compaction", "input_tokens": MILLION}]})
     run = make(cached, discarded, compacted, tools=[page]).run("go")
@@ -121,15 +125,24 @@ def test_a_cost_cap_needs_a_price(make, api):
 
 @pytest.mark.parametrize(
     ("cycle", "reason", "steps"),
-    [(["a"], "max-repeats", 5), (["a", "b"], "max-repeats", 9), (["nope"], "max-repeats", 5), (["poll"], "max-steps", 25),
-     (["flaky"], "max-steps", 25), (["progress"], "max-steps", 25)],
-)  # fmt: skip
+    [
+        (["a"], "max-repeats", 5),
+        (["a", "b"], "max-repeats", 9),
+        (["nope"], "max-repeats", 5),
+        (["poll"], "max-steps", 25),
+        (["flaky"], "max-steps", 25),
+        (["progress"], "max-steps", 25),
+    ],
+)
 def test_repeated_failures_are_capped_across_a_restart_and_polling_is_not(cycle, reason, steps):
     names, counter = itertools.cycle(cycle), itertools.count()
     functions = {
-        "a": lambda: 1 / 0, "b": lambda: [][1], "poll": lambda: "pending", "flaky": lambda: 1 / (next(counter) % 3 // 2),
+        "a": lambda: 1 / 0,
+        "b": lambda: [][1],
+        "poll": lambda: "pending",
+        "flaky": lambda: 1 / (next(counter) % 3 // 2),
         "progress": lambda: {}[next(counter)],
-    }  # fmt: skip
+    }
     tools = [tool(function, name=name) for name, function in functions.items()]
     agent = Agent(
         tools=tools,
@@ -363,9 +376,12 @@ def test_spans_follow_the_conventions_and_hold_content_only_on_request(api, monk
         span["context"]["span_id"]: span["attributes"].get("gen_ai.operation.name", span["name"]) for span in spans
     }
     assert {(names[span["context"]["span_id"]], names.get(span["parent_id"])) for span in spans} == {
-        ("request", None), ("invoke_agent", "request"), ("chat", "invoke_agent"), ("execute_tool", "invoke_agent"),
+        ("request", None),
+        ("invoke_agent", "request"),
+        ("chat", "invoke_agent"),
+        ("execute_tool", "invoke_agent"),
         ("inner", "execute_tool"),
-    }  # fmt: skip
+    }
     assert sorted(span["status"]["status_code"] for span in spans if span["name"] == "execute_tool act") == [
         "ERROR",
         "UNSET",

@@ -100,7 +100,8 @@ def test_a_kill_leaves_no_server_behind_and_the_call_in_doubt(api):
     api.always(by_turn(call("stall"), "ok"))
     write(
         "app.py",
-        f"import stateloop, stateloop.tools as t\nprint(stateloop.Agent(tools=t.mcp_tools({STDIO!r})).run('go', run_id='r').reason)",
+        "import stateloop, stateloop.tools as t\n"
+        f"print(stateloop.Agent(tools=t.mcp_tools({STDIO!r})).run('go', run_id='r').reason)",
     )
     with start("app.py") as driver:
         until(lambda: lines("ledger"))

@@ -363,6 +363,7 @@ def test_the_plugin_records_on_request_and_replays_from_then_on(api):
 def test_the_plugin_costs_nothing_when_unused():
     write(
         "test_other.py",
-        "import sys\ndef test(): assert 'stateloop.pytest_plugin' in sys.modules and 'stateloop.states' not in sys.modules",
+        "import sys\ndef test(): assert 'stateloop.pytest_plugin' in sys.modules "
+        "and 'stateloop.states' not in sys.modules",
     )
     assert python("-m", "pytest").returncode == 0

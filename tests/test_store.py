@@ -82,7 +82,8 @@ def test_listing_filters_and_pages(store):
         ("UPDATE events SET body = replace(body, '\"v\":1', '\"v\":2') WHERE run = 'bad'", "newer stateloop"),
         ("UPDATE events SET body = '{\"type\":\"started\"}' WHERE run = 'bad' AND seq = 3", "event 3"),
         (
-            'UPDATE events SET body = \'{"type":"call-started","step":9,"position":0}\' WHERE run = \'bad\' AND seq = 3',
+            'UPDATE events SET body = \'{"type":"call-started","step":9,"position":0}\' '
+            "WHERE run = 'bad' AND seq = 3",
             "event 3",
         ),
     ],
@@ -197,7 +198,7 @@ def test_delete_and_prune_really_remove_content(store):
     assert runs.prune(older_than=timedelta(0)) == ["pruned"]
     assert runs.store.read(lambda tables: tables.journal_ids(), []) == ["capped"]
     if "://" not in store:
-        scan = "import glob, os; print(any(b'SECRET' in open(f, 'rb').read() for f in glob.glob('runs.db*') if os.path.isfile(f)))"
+        scan = "from pathlib import *; print(any(b'SECRET' in f.read_bytes() for f in Path().glob('*') if f.is_file()))"
         assert python("-c", scan).stdout == "False\n"
     with pytest.raises(RunExists, match="pruned"):
         parent.run("PARENT-SECRET", run_id="pruned")

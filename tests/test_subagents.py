@@ -95,7 +95,8 @@ def test_a_killed_child_resumes(api):
         def wait():
             if not os.path.exists("waiting"):
                 open("waiting", "w").write("now"); time.sleep(60)
-        print(Agent(tools=[Agent(name="clerk", system="Clerk", tools=[pay, wait]).as_tool()]).run("go", run_id="r").output)
+        clerk = Agent(name="clerk", system="Clerk", tools=[pay, wait])
+        print(Agent(tools=[clerk.as_tool()]).run("go", run_id="r").output)
         """
     with start(write("app.py", app)) as driver:
         until(lambda: lines("waiting"))
