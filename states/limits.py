@@ -72,5 +72,5 @@ def limit_reached(run: Run[Any]) -> tuple[CapReason, str] | None:
         if limits.max_repeats is not None and repeat.count >= limits.max_repeats:
             return "max-repeats", f"{repeat.tool} failed the same way {repeat.count} times"
     if limits.max_steps is not None and run.steps - books.turn_began >= limits.max_steps:
-        return "max-steps", f"the limit of {limits.max_steps} model calls is reached"
+        return "max-steps", f"it has used {run.steps - books.turn_began} of {limits.max_steps} model calls"
     return budget_reached(run)

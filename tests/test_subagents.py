@@ -115,7 +115,7 @@ def test_children_spend_the_parents_budget():
     assert agent.resume("r") == run
     run = agent.resume("r", limits=Limits(max_total_tokens=None))
     assert (run.output, len(calls), run.usage.output_tokens // 1_000) == ("All done", 24, 24)
-    assert all(block["is_error"] and "12 model calls" in block["content"] for block in results(run))
+    assert all(block["is_error"] and "12 of 12 model calls" in block["content"] for block in results(run))
     assert_replays(agent, "r")
 
 

@@ -63,7 +63,8 @@ def narrate(moment: Moment) -> str | None:
     match event:
         case ev.Resumed():
             parts = [_settings(event.limits or {}), "for a last answer" if event.last_answer else ""]
-            return " ".join(["resumed", *filter(None, parts)])
+            verb = "resumed" if moment.step or not event.limits else "set"
+            return " ".join([verb, *filter(None, parts)])
         case ev.Adopted():
             return f"adopted a new set-up on {event.setup.model}; {event.dropped_thinking} thinking blocks dropped"
         case ev.RequestFailed():

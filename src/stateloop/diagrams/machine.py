@@ -62,10 +62,11 @@ def _lines(edge: Edge, run: Run[Any] | None) -> list[str]:
 def mermaid(run: Run[Any] | None = None) -> str:
     """A flowchart, since Mermaid's state diagrams cannot style an edge."""
     drawn = edges(run)
-    lines = ["flowchart LR", *[f'    {state.name}(["{state}"])' for state in State]]
+    # The default layout runs parallel edges together.
+    lines = ['%%{init: {"layout": "dagre"}}%%', "flowchart TB", *[f'    {state.name}(["{state}"])' for state in State]]
     for edge in drawn:
         label = "<br>".join(_lines(edge, run))
-        arrow = "==>" if edge.count else "-.->" if run else "-->"
+        arrow = "==>" if edge.count else "-.->" if run or edge.source not in WORKING else "-->"
         lines.append(f"    {edge.source.name} {arrow}" + (f'|"{label}"|' if label else "") + f" {edge.dest.name}")
     for state in State:
         border = f"stroke:{PATH},stroke-width:4px" if run and run.state == state else "stroke:#64748b"

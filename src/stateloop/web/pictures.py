@@ -8,7 +8,7 @@ from ..engine.stats import Figures
 from ..states.run import Run
 from ..states.table import AWAITING, CAPPED, DISPATCHING, FAILED, FINISHED, PAUSED
 
-# On a ring, no edge has to cross a node. Points are complex numbers: x + y * 1j.
+# The states stand in a ring. Points are complex numbers: x + y * 1j.
 CENTRES = {
     AWAITING: 170 + 62j,
     DISPATCHING: 274 + 150j,
@@ -17,6 +17,7 @@ CENTRES = {
     CAPPED: 66 + 244j,
     FINISHED: 66 + 150j,
 }
+RING, HUB = list(CENTRES), 170 + 195j
 HALF_WIDTH, HALF_HEIGHT = 60, 16
 BEND = 15
 
@@ -49,7 +50,10 @@ def curves(run: Run[Any]) -> list[Curve]:
             continue
         # Each direction keeps to its own side.
         side = (dest - source) / abs(dest - source) * -1j * BEND
-        control = (source + dest) / 2 + side * 1.6
+        middle = (source + dest) / 2
+        if abs(RING.index(edge.source) - RING.index(edge.dest)) in (2, 4):  # It has a node to get around.
+            middle, side = middle + (HUB - middle) * 0.9, side * 0.6
+        control = middle + side * 1.6
         start, end = _border(source, control), _border(dest, control)
         found.append(Curve(edge, f"M{_points(start)} Q{_points(control, end)}", (start + end + 2 * control) / 4))
     return found
