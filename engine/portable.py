@@ -133,7 +133,7 @@ class _Reader:
         if not isinstance(header, dict) or "stateloop" not in header:
             raise ValueError("this is not the first line of a stateloop export")
         if header["stateloop"] != ev.FORMAT:
-            raise ValueError(f"it has format {header['stateloop']}; upgrade stateloop to read it")
+            raise ValueError(f"it has format {header['stateloop']!r}, and this stateloop reads format {ev.FORMAT}")
         for total, entry in enumerate(objects):
             if "end" in entry:
                 if entry["end"] != total or not total:

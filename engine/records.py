@@ -140,8 +140,9 @@ def parse(body: str | bytes) -> ev.Event:
     try:
         event: ev.Event = ev.adapter().validator.validate_json(body)
     except ValidationError as error:
-        if any(problem["loc"][-1:] == ("v",) or problem["type"] == "union_tag_invalid" for problem in error.errors()):
-            raise ValueError("it was written by a newer stateloop; upgrade to read it") from None
+        problem = error.errors()[0]
+        if problem["loc"][-1:] == ("v",) or problem["type"] == "union_tag_invalid":
+            raise ValueError("its type or version is unknown, so it is damaged or needs a newer stateloop") from None
         raise ValueError(explain(error)[:300]) from None
     return event
 

@@ -102,6 +102,8 @@ def test_a_file_reads_the_same_however_it_was_saved(folder):
     with pytest.raises(ValueError, match="not UTF-8"):
         read("wide.txt")
     assert "wide.txt is not UTF-8" in search("first")
+    (folder / "mac.txt").write_text("Gro\u0308ße\u00a0is 3", encoding="utf-8")
+    assert "mac.txt:1" in search("größe is")
 
 
 def test_everything_comes_in_bounded_parts(folder):

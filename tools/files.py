@@ -1,6 +1,7 @@
 """Read-only file tools, confined to one folder."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -73,7 +74,7 @@ class _Folder:
                 skipped.append(str(error))
                 continue
             read += len(text)
-            matches += islice(_matches(self._name(file), text, query.casefold()), MAX_MATCHES + 1)
+            matches += islice(_matches(self._name(file), text, _folded(query)), MAX_MATCHES + 1)
             if len(matches) > MAX_MATCHES:
                 matches[MAX_MATCHES:] = ["[there are more matches; narrow the search]"]
                 break
@@ -123,12 +124,17 @@ class _Folder:
         return text
 
 
+def _folded(text: str) -> str:
+    """Accents and spaces can be saved in more than one way."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def _matches(name: str, text: str, query: str) -> Iterator[str]:
-    if query not in text.casefold():
+    if query not in _folded(text):
         return
     offset = 0
     for number, line in enumerate(text.split("\n"), 1):
-        if (column := line.casefold().find(query)) >= 0:
+        if (column := _folded(line).find(query)) >= 0:
             start = max(0, column - EXCERPT_CHARS // 2)
             yield f"{name}:{number} (offset {offset + start}): {line[start : start + EXCERPT_CHARS].strip()}"
         offset += len(line) + 1
