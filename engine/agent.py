@@ -11,7 +11,7 @@ from ..states.limits import Limits
 from ..states.run import Json, Output, Run
 from ..tools.definition import Tool
 from . import blocking
-from .inputs import checked_content, checked_name, checked_run_id, limit_changes, new_run_id
+from .inputs import checked_content, checked_message, checked_name, checked_run_id, limit_changes, new_run_id
 from .model import Model
 from .runs import Runs
 from .session import Order, Session, submit
@@ -96,7 +96,7 @@ class Agent(Generic[Output]):
 
     def _runs_in(self, store: Location) -> Runs:
         runs = Runs(store)
-        runs.secrets = self.spec.model.secrets if self.spec.model else ()
+        runs.secrets = self.spec.secrets
         return runs
 
     def run(
@@ -178,7 +178,7 @@ class Agent(Generic[Output]):
     ) -> Session:
         order = Order(
             checked_run_id(run_id),
-            message=None if message is None else checked_content("The message", message),
+            message=None if message is None else checked_message(message),
             limits=limit_changes(limits),
             adopt=adopt,
             last_answer=last_answer,

@@ -51,12 +51,18 @@ def plan(context: Context, run: Run[Any]) -> ev.Decision | None:
 
 
 def _cuts(run: Run[Any]) -> list[int]:
-    """Places after a whole exchange: a user message ends it, and no server call is waiting for its result."""
-    messages, cuts, seen_reply = run.messages, [], False
+    """Places after a reply and its results, where no server call is waiting.
+
+    So a user's message is summarised only once it has been answered.
+    """
+    cuts = []
     waiting: list[str] = []
-    for index, message in enumerate(messages):
-        if message["role"] == "assistant":
-            waiting, seen_reply = history.open_server_calls(waiting, message["content"]), True
-        elif seen_reply and not waiting and (index + 1 == len(messages) or messages[index + 1]["role"] != "user"):
-            cuts.append(index + 1)
+    for index, message in enumerate(run.messages, 1):
+        kinds = {block["type"] for block in history.blocks_of(message["content"])}
+        is_reply = message["role"] == "assistant"
+        if is_reply:
+            waiting = history.open_server_calls(waiting, message["content"])
+        is_answered = index < len(run.messages) and run.messages[index]["role"] == "user"
+        if not waiting and ("tool_result" in kinds or (is_reply and "tool_use" not in kinds and is_answered)):
+            cuts.append(index)
     return cuts

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ..states import events as ev
 from ..states.errors import InvalidDecision
 from ..states.run import Call, Run
+from ..states.standing import can_go_on, is_outage
 from ..states.table import FINISHED, PAUSED
 from .records import Reading, amend
 from .store import Store
@@ -62,19 +63,24 @@ def decide(
     if descent:
         decide(store, *descent[0], waiting, None, make)
         return Reading(store, run_id).run
-    _tell_ancestors(store, run)
-    return run
+    return tell_ancestors(store, run)
 
 
-def _tell_ancestors(store: Store, child: Run[Any]) -> None:
-    if child.parent:
-        changed = ev.ChildChanged(child=child.id, pending=tuple(child.pending))
-        _tell_ancestors(store, amend(store, child.parent, lambda run, live: [changed]))
+def tell_ancestors(store: Store, child: Run[Any]) -> Run[Any]:
+    """A parent shows what its sub-agents wait for, and can go on once they wait for nothing."""
+
+    def choose(parent: Run[Any], live: bool) -> list[ev.Control]:
+        is_open = any(call.child == child.id and call.status != "done" for call in parent.calls)
+        return [ev.ChildChanged(child=child.id, pending=tuple(child.pending))] if is_open else []
+
+    if child.parent and child.at_rest:
+        tell_ancestors(store, amend(store, child.parent, choose))
+    return child
 
 
 def pause(store: Store, run_id: str, by: str | None) -> Run[Any]:
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
-        can_move = not run.at_rest or (run.state == PAUSED and run.reason != "requested")
+        can_move = can_go_on(run) or is_outage(run) or (run.state == PAUSED and run.reason != "requested")
         return [ev.PauseRequested(by=by)] if can_move else []
 
     return amend(store, run_id, choose)
@@ -89,7 +95,7 @@ def cancel(store: Store, run_id: str, by: str | None, unless_finished: bool = Fa
 
     run = amend(store, run_id, choose)
     cancel_children(store, run_id, by)
-    return run
+    return run if unless_finished else tell_ancestors(store, run)
 
 
 def cancel_children(store: Store, run_id: str, by: str | None = None) -> None:

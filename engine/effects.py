@@ -10,6 +10,7 @@ from ..states.history import describe_all
 from ..states.run import Call, Run
 from ..tools.definition import ToolContext
 from ..tools.running import Attempt, Ending
+from .controls import tell_ancestors
 from .inputs import room_for
 from .planner import Screened
 from .records import amend
@@ -56,10 +57,15 @@ def to_event(step: int, position: int, ending: Ending) -> ev.Event:
     return ev.CallEnded(step=step, position=position, **_outcome_fields(ending))
 
 
-def save_late(store: Store, run_id: str, step: int, position: int, attempt: int, ending: Ending) -> None:
+def save_late(store: Store, run_id: str, created_at: float, call: tuple[int, int, int], ending: Ending) -> None:
+    def choose(now: Run[Any], live: bool) -> list[ev.Control]:
+        # The id may have been deleted and used again.
+        return [late] if now.created_at == created_at else []
+
     if ending.kind in ("result", "error"):
-        event = ev.EndedLate(step=step, position=position, attempt=attempt, **_outcome_fields(ending))
+        step, position, attempt = call
+        late = ev.EndedLate(step=step, position=position, attempt=attempt, **_outcome_fields(ending))
         try:
-            amend(store, run_id, lambda run, live: [event])
+            tell_ancestors(store, amend(store, run_id, choose))
         except StateloopError:
             log.exception("A late result of run %s could not be saved", run_id)

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from ..states.errors import InvalidInput
 from ..states.limits import Limits
 from ..states.run import Content, Json, Run
-from ..tools.content import Room, to_prompt, to_result
+from ..tools.content import Room, to_prompt, to_result, without_mark
 from ..tools.schemas import explain
 
 MAX_NAME_CHARS = 200
@@ -42,6 +42,12 @@ def checked_content(what: str, value: Any) -> Content:
         return to_prompt(value)
     except ValueError as error:
         raise InvalidInput(f"{what} cannot be used: {error}.") from None
+
+
+def checked_message(value: Any) -> Content:
+    """A later user message. Cache marks on these would pile up past the API's four; caching is automatic."""
+    content = checked_content("The message", value)
+    return content if isinstance(content, str) else [without_mark(block) for block in content]
 
 
 def limit_changes(limits: Limits | None) -> Json:

@@ -26,7 +26,16 @@ class Journal:
 
     run: Run[Any]
 
-    def __init__(self, store: Store, run_id: str, on_saved: Callable[[Moment], None], on_news: Callable[[], None]):
+    def __init__(
+        self,
+        store: Store,
+        run_id: str,
+        on_saved: Callable[[Moment], None],
+        on_news: Callable[[], None],
+        is_retried: bool,
+    ):
+        """`is_retried` says that a worker will try again if this ends in an error."""
+        self._is_retried = is_retried
         self._store, self._run_id, self._on_saved, self._on_news = store, run_id, on_saved, on_news
         self._writer = store.writer
         self._loop = asyncio.get_running_loop()
@@ -41,7 +50,7 @@ class Journal:
 
     def __exit__(self, *exception: object) -> None:
         if self._owned:  # Left by an error. Other processes should not have to wait for this one to end.
-            self._writer.submit(lambda tables: tables.disown(self._run_id, self._head), lambda *outcome: None)
+            self._writer.submit(self._disown, lambda *outcome: None)
         self._writer.let_go(self._run_id)
 
     def record(self, event: ev.Event) -> None:
@@ -125,6 +134,11 @@ class Journal:
         if not (held and append.release):
             self._check_owner(tables)
         return held
+
+    def _disown(self, tables: Connection) -> None:
+        tables.disown(self._run_id, self._head)
+        if self._is_retried:
+            tables.passed_on(self._run_id, self._head.seq)
 
     def _check_owner(self, tables: Connection) -> None:
         if self._locked_head(tables)[1:] != self._head[1:]:

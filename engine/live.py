@@ -18,16 +18,20 @@ from . import compaction, prices, tracing
 from .context import Context
 from .effects import attempt, save_late, to_event
 from .model import ApiError, Model
-from .planner import Planner
+from .planner import Planner, judge
+from .redaction import masker
 from .spec import Spec, SubAgent
 from .store import Store
 from .updates import Listener, TextDelta, ThinkingDelta
 
 GRACE_SECONDS = 5.0
+MAX_ERROR_CHARS = 1_200
 
 
 class Child(Protocol):
     """A sub-agent under way."""
+
+    task: "asyncio.Task[None]"
 
     def stop(self, grace: float | None) -> None: ...
 
@@ -54,11 +58,12 @@ class Live:
         self._woken = False
         self._happened: list[ev.Event | BaseException] = []
         self._asking: asyncio.Task[None] | None = None
-        self._waiting: asyncio.Task[Any] | None = None  # For the listener, or for a backoff.
+        self._waiting: asyncio.Task[Any] | None = None  # For the listener, a predicate or a backoff.
         self._running: dict[int, tuple[Attempt | Child, trace.Span | None]] = {}
         self._launched: set[tuple[int, int, int]] = set()
         self._stopping = self._cancelling = False
         self._cleared = False  # The planner has seen the run as it now stands.
+        self.superseded = False
         self._timers: list[asyncio.TimerHandle] = []
 
     def may_decide(self, run: Run[Any]) -> bool:
@@ -68,7 +73,8 @@ class Live:
         if run.books.pause_requested or run.books.cancel_requested:
             return not self._running
         # A reader who leaves the stream finds that nothing was begun behind their back.
-        self._cleared = not (self._stopping or (self._listener and self._listener.is_behind))
+        is_ahead = self._listener and self._listener.is_behind
+        self._cleared = not (self._stopping or is_ahead or self.planner.unjudged(run))
         return self._cleared
 
     def is_leaving(self, run: Run[Any]) -> bool:
@@ -77,17 +83,7 @@ class Live:
     async def act(self, run: Run[Any]) -> list[ev.Event]:
         for call in self._unlaunched(run):
             self._launch(run, call)
-        if run.books.cancel_requested and not self._cancelling:
-            self._cancelling = True
-            self._wind_down(GRACE_SECONDS)
-        elif run.books.pause_requested:
-            self._wind_down(None)
-        elif self._stopping or self._cancelling or self._asking or self._waiting or self._happened:
-            pass
-        elif self._cleared and run.state == AWAITING:
-            self._asking = self._loop.create_task(self._ask(run))
-        elif not self._cleared and self._listener:
-            self._wait_for(self._listener.caught_up())
+        self._begin_next(run)
         if not self._woken:
             self._waiter = self._loop.create_future()
             await self._waiter
@@ -97,6 +93,24 @@ class Live:
             if isinstance(item, BaseException):
                 raise item
         return [item for item in happened if isinstance(item, ev.Event)]
+
+    def _begin_next(self, run: Run[Any]) -> None:
+        if run.books.cancel_requested and not self._cancelling:
+            self._cancelling = True
+            self._wind_down(GRACE_SECONDS)
+        elif run.books.pause_requested:
+            self._wind_down(None)
+        elif self._stopping or self._cancelling or self._asking or self._waiting or self._happened:
+            return
+        elif self._cleared:
+            if run.state == AWAITING:
+                self._asking = self._loop.create_task(self._ask(run))
+        elif unjudged := self.planner.unjudged(run):
+            self._wait_for(judge(unjudged))
+        elif self._listener:
+            self._wait_for(self._listener.caught_up())
+        else:
+            self.wake()  # What held the planner up ended during the commit.
 
     def wake(self) -> None:
         self._woken = True
@@ -109,15 +123,16 @@ class Live:
         self._wind_down(grace)
         self.wake()
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        """After an error, sub-agents may still be running. They must let go before anyone resumes the run."""
         for timer in self._timers:
             timer.cancel()
         self._drop_request()
         self._abandon_tools()
-        for child, span in self._running.values():
-            if not isinstance(child, Attempt):
+        if children := [child for child, _ in self._running.values() if not isinstance(child, Attempt)]:
+            for child in children:
                 child.stop(0)
-                tracing.end_call_span(span, None)
+            await asyncio.wait([child.task for child in children])
 
     def _report(self, item: ev.Event | BaseException) -> None:
         self._happened.append(item)
@@ -181,9 +196,11 @@ class Live:
             window = tokens * 3 // 4 + 1
         if wait := error.retry_in(run.books.api_errors):
             self._wait_for(asyncio.sleep(wait))
+        # Gateways and HTTP libraries quote credentials in their errors.
+        secrets = (*self._spec.secrets(), *self._model.secrets)
         return ev.RequestFailed(
             kind=error.kind,
-            error=well_formed(str(error)),
+            error=well_formed(masker((), secrets)(str(error))[:MAX_ERROR_CHARS]),
             request_id=error.request_id and well_formed(error.request_id),
             retry_in=wait,
             tokens=tokens,
@@ -220,6 +237,10 @@ class Live:
             if isinstance(screened.tool, SubAgent):
                 running = self._start_child(run, call, screened.tool, report)
             else:
-                late = partial(save_late, self._store, run.id, step, position, call.attempts)
+                late = partial(self._save_late, run.id, run.created_at, (step, position, call.attempts))
                 running = attempt(run, call, screened, self._deps, lambda e: report(to_event(step, position, e)), late)
         self._running[position] = running, span
+
+    def _save_late(self, *arguments: Any) -> None:
+        if not self.superseded:
+            save_late(self._store, *arguments)

@@ -34,7 +34,7 @@ async def drive(log: Log, planner: Planner, world: World) -> Run[Any]:
     """Decide, save, act, record. No effect begins before the decision to begin it is on disk."""
     while True:
         if world.may_decide(log.run):
-            while decisions := await planner.due(log.run):
+            while decisions := planner.due(log.run):
                 for decision in decisions:
                     log.record(decision)
         leaving = log.run.at_rest or world.is_leaving(log.run)

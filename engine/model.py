@@ -78,7 +78,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str], sent_container:
     error = error if isinstance(error, dict) else {"message": error or body}
     details = error.get("details")
     code = details.get("error_code") if isinstance(details, dict) else None
-    text = " ".join(str(error.get("message") or "no explanation").split())[:1_000]
+    text = " ".join(str(error.get("message") or "no explanation").split())
     kind: Kind = "lasting"
     if status == 413 or (status == 400 and (TOO_LONG.search(text) or code == "request_json_values_limit_exceeded")):
         kind = "too-long"

@@ -1,5 +1,6 @@
 """What to do next, from the run and the agent's tools alone. It begins no effect."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Sequence
@@ -7,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..states import events as ev
-from ..states import fold
 from ..states.calls import MAY_HAVE_RUN
 from ..states.limits import budget_reached, has_budget, limit_reached
 from ..states.run import Call, Json, Run
+from ..states.standing import requested_stop, waiting_reason
 from ..states.table import AWAITING
 from ..tools.definition import Tool
 from ..tools.threads import in_thread
@@ -18,6 +19,7 @@ from ..tools.values import describe_error, well_formed
 from .spec import Spec, SubAgent
 
 MAX_PARALLEL_CALLS = 32
+PREDICATE_SECONDS = 30.0
 MAX_REFUSAL_CHARS = 1_000
 
 log = logging.getLogger("stateloop")
@@ -31,7 +33,22 @@ class Screened:
     tool: Tool[..., Any] | None = None
     arguments: Json | None = None
     problem: str | None = None
-    gated: bool | None = None
+    gated: bool | None = False
+
+    async def judge(self) -> None:
+        tool: Any = self.tool
+        try:
+            async with asyncio.timeout(PREDICATE_SECONDS):
+                verdict = await in_thread(tool.bind_approval(self.arguments))
+                self.gated = bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        except Exception:
+            log.exception("The approval predicate of %s failed, so the call needs approval", tool.name)
+            self.gated = True
+
+
+async def judge(calls: list[Screened]) -> None:
+    for screened in calls:
+        await screened.judge()
 
 
 def screen(spec: Spec, run: Run[Any], call: Call) -> Screened:
@@ -40,7 +57,7 @@ def screen(spec: Spec, run: Run[Any], call: Call) -> Screened:
         usable = ", ".join(name for name in spec.tools if name in offered) or "none"
         return Screened(problem=f"There is no tool named {call.name[:200]!r}. The tools are: {usable}.")
     try:
-        return Screened(tool, tool.validate(call.input))
+        return Screened(tool, tool.validate(call.input), gated=None if callable(tool.approval) else bool(tool.approval))
     except Exception as error:
         why = str(error) if type(error) is ValueError else describe_error(error)
         return Screened(tool, problem=f"Invalid arguments for {call.name}: {well_formed(why)}")
@@ -56,15 +73,15 @@ class Planner:
         self._screened: dict[int, Screened] = {}
         self._calls: list[Call] = []
 
-    async def due(self, run: Run[Any]) -> Sequence[ev.Decision]:
-        if stop := fold.requested_stop(run):
+    def due(self, run: Run[Any]) -> Sequence[ev.Decision]:
+        if stop := requested_stop(run):
             return [stop]
         if run.at_rest:
             return []
         if run.state == AWAITING:
             decision = self._before_request(run)
             return [decision] if decision else []
-        return await self._settle(run) or self._dispatch(run)
+        return self._settle(run) or self._dispatch(run)
 
     def screened(self, run: Run[Any], call: Call) -> Screened:
         if run.calls is not self._calls:
@@ -77,7 +94,8 @@ class Planner:
         books = run.books
         summarising = books.summary_cut is not None
         # The API takes no user message in the middle of a turn that its own tools have not finished.
-        if books.inbox and not (summarising or books.mid_turn or books.server_calls):
+        in_turn = (books.mid_turn or books.server_calls) and not books.turn_abandoned
+        if books.inbox and not (summarising or in_turn):
             return ev.Delivered()
         if not books.last_answer and (limit := limit_reached(run)):
             return ev.Stopped(reason=limit[0], detail=limit[1])
@@ -92,7 +110,7 @@ class Planner:
             return call.doubt in ("crash", "copied") and self._is_safe_to_repeat(run, call)
         return call.status == "queued"
 
-    async def _settle(self, run: Run[Any]) -> list[ev.Decision]:
+    def _settle(self, run: Run[Any]) -> list[ev.Decision]:
         """Refuse the calls that cannot run, and gate those that need a person."""
         decisions: list[ev.Decision] = []
         for call in run.calls:
@@ -101,7 +119,7 @@ class Planner:
                 screened = self.screened(run, call)
                 if screened.problem:
                     error = (f"{MAY_HAVE_RUN}. " if call.doubt else "") + screened.problem
-                elif not call.approved and not call.child and await self._needs_approval(screened):
+                elif not call.approved and not call.child and screened.gated:
                     decisions.append(ev.CallGated(step=run.steps, position=call.position))
             elif call.status == "in-doubt" and (
                 self._is_safe_to_repeat(run, call) or self._spec.on_doubt == "tell-model"
@@ -113,18 +131,10 @@ class Planner:
                 )
         return decisions
 
-    async def _needs_approval(self, screened: Screened) -> bool:
-        tool = screened.tool
-        if tool is None or not callable(tool.approval):
-            return bool(tool and tool.approval)
-        if screened.gated is None:
-            try:
-                verdict = await in_thread(tool.bind_approval(screened.arguments or {}))
-                screened.gated = bool(await verdict if inspect.isawaitable(verdict) else verdict)
-            except Exception:
-                log.exception("The approval predicate of %s raised, so the call needs approval", tool.name)
-                screened.gated = True
-        return screened.gated
+    def unjudged(self, run: Run[Any]) -> list[Screened]:
+        """The calls whose approval predicates have yet to be asked. `due` must wait for `judge`."""
+        ready = [call for call in run.calls if self._is_ready(run, call) and not call.approved and not call.child]
+        return [screened for call in ready if (screened := self.screened(run, call)).gated is None]
 
     def _dispatch(self, run: Run[Any]) -> list[ev.Decision]:
         running = sum(call.status == "started" for call in run.calls)
@@ -153,7 +163,7 @@ class Planner:
         return starts
 
     def _stop(self, run: Run[Any]) -> ev.Stopped:
-        if reason := fold.waiting_reason(run):
+        if reason := waiting_reason(run):
             names = ", ".join(call.name for call in run.pending if call.reason == reason)
             what = "waiting for approval of" if reason == "approval" else "the outcome is unknown of"
             return ev.Stopped(reason=reason, detail=f"{what} {names}"[:MAX_REFUSAL_CHARS])

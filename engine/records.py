@@ -12,6 +12,7 @@ from ..states import calls, fold, history
 from ..states import events as ev
 from ..states.errors import RunExists, RunNotFound, StoreError
 from ..states.run import Call, Run, Setup
+from ..states.standing import can_go_on, requested_stop
 from ..states.table import Row, State
 from ..tools.schemas import explain
 from .inputs import checked_run_id
@@ -131,7 +132,7 @@ def label_of(run: Run[Any]) -> Label:
 
 
 def standing_of(run: Run[Any]) -> Standing:
-    due = run.books.submitted and fold.can_go_on(run)
+    due = run.books.submitted and can_go_on(run)
     return Standing(run.updated_at, run.state.value, run.reason, run.steps, run.usage.total_tokens, run.cost, int(due))
 
 
@@ -254,7 +255,7 @@ def amend(store: Store, run_id: str, decide: Callable[[Run[Any], bool], Iterable
         for event in decide(run, live):
             add(event)
         if not live:
-            if stop := fold.requested_stop(run):
+            if stop := requested_stop(run):
                 add(stop)
             # A driver that was taken for dead must not write after this.
             head = Head(head.seq, head.epoch + 1, None)

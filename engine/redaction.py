@@ -1,7 +1,7 @@
 """The one step that masks secrets on the way out of the store."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..states.errors import InvalidInput
@@ -18,6 +18,7 @@ KEYS = re.compile(
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\]*",
     re.ASCII,
 )
+SECRET_NAME = re.compile("key|token|secret|auth|cookie|password|signature", re.I)
 # Fields that hold the journal together. Inside a tool's arguments the same names are only data.
 STRUCTURE = frozenset({
     "type", "id", "tool_use_id", "role", "name", "model", "stop_reason", "signature", "media_type", "run_id",
@@ -26,6 +27,12 @@ STRUCTURE = frozenset({
 })  # fmt: skip
 
 Rule = str | re.Pattern[str] | Callable[[str], str]
+
+
+def secrets_in(*fields: Mapping[str, Any]) -> tuple[str, ...]:
+    """The values in headers and the like that their names give away as credentials."""
+    named = [value for each in fields for name, value in each.items() if SECRET_NAME.search(name)]
+    return tuple(word for value in named if isinstance(value, str) for word in value.split() if len(word) >= 8)
 
 
 def masker(rules: Iterable[Rule] | Rule = (), secrets: Iterable[str] = ()) -> Callable[[str], str]:

@@ -24,7 +24,7 @@ from . import originals, portable
 from .comparing import as_sent, first_difference
 from .effects import attempt
 from .loop import drive
-from .planner import Planner
+from .planner import Planner, judge
 from .redaction import MASK, masker, matches
 from .spec import Spec, SubAgent
 from .store import Store
@@ -134,7 +134,7 @@ class Tape:
     def may_decide(self, run: Run[Any]) -> bool:
         """Exactly where the recorded driver is known to have decided: it did not while it was being stopped."""
         if isinstance(self.peek(), ev.Decision):
-            return True
+            return not self._planner.unjudged(run)
         if isinstance(self._events[self._next - 1], ev.Control):
             return False
         index = self._next
@@ -159,6 +159,9 @@ class Tape:
 
     async def act(self, run: Run[Any]) -> list[ev.Event]:
         event = self.peek()
+        if isinstance(event, ev.Decision) and (unjudged := self._planner.unjudged(run)):
+            await judge(unjudged)
+            return []
         if event is None or isinstance(event, ev.Decision):
             self._diverge("today's agent " + ("waits for its calls" if run.calls else "goes on to the model"))
         if isinstance(event, ev.Replied) and not self.is_before_adoption:
@@ -233,8 +236,10 @@ class _TapePlanner(Planner):
             return event
         return None
 
-    async def due(self, run: Run[Any]) -> Any:
+    def due(self, run: Run[Any]) -> Any:
         tape = self._tape
+        if isinstance(tape.peek(), ev.Forked):  # The cut can fall between two decisions.
+            return []
         if run.calls and (tape.is_before_adoption or tape.is_masked([call.input for call in run.calls])):
             return [event] if isinstance(event := tape.peek(), ev.Decision) else []
-        return await super().due(run)
+        return super().due(run)

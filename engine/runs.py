@@ -56,7 +56,7 @@ class RunInfo:
 class Runs:
     def __init__(self, store: Location = None) -> None:
         self.store = open_store(store)
-        self.secrets: tuple[str, ...] = ()
+        self.secrets: Callable[[], Iterable[str]] = tuple
         """Masked in exports, beside anything that looks like a key."""
 
     # Reading
@@ -225,7 +225,7 @@ class Runs:
 
     def send(self, run_id: str, message: Any, *, by: str | None = None) -> Run:
         """Add a user message, to be delivered at the next point that the API allows."""
-        noted = ev.Noted(message=inputs.checked_content("The message", message), by=controls.who(by))
+        noted = ev.Noted(message=inputs.checked_message(message), by=controls.who(by))
         return records.amend(self.store, run_id, lambda run, live: [noted])
 
     def set_limits(self, run_id: str, limits: Limits, *, by: str | None = None) -> Run:
@@ -268,7 +268,7 @@ class Runs:
         return portable.lines(self.store, inputs.checked_run_id(run_id), self._mask(redact))
 
     def _mask(self, redact: bool | Rule | Iterable[Rule]) -> Callable[[str], str] | None:
-        return None if redact is False else masker(() if redact is True else redact, self.secrets)
+        return None if redact is False else masker(() if redact is True else redact, self.secrets())
 
     def load(self, path: portable.PathLike) -> Run:
         return portable.load(self.store, path)

@@ -18,11 +18,12 @@ from ..tools.threads import in_thread
 from ..tools.values import describe_error
 from .assembly import Assembly
 from .model import ApiError, Model, OnDelta, Request, checked_reply, classify
+from .redaction import secrets_in
 
 # These two move fields of the body into the URL, so they must see it as a dict.
 LEGACY_BEDROCK = (anthropic.AnthropicBedrock, anthropic.AsyncAnthropicBedrock)
 REWRITING = (*LEGACY_BEDROCK, anthropic.AnthropicVertex, anthropic.AsyncAnthropicVertex)
-SECRET_ATTRIBUTES = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
+KEY_NAMES = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 # The SDK takes these as arguments and sends them as headers.
 HEADER_PARAMS = (b'"user_profile_id":', b'"workspace_id":')
 NOT_A_MESSAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -38,8 +39,7 @@ class SdkModel(Model):
         self._original = client  # Its finalizer would close the connections that the copy shares.
         self._is_async = asyncio.iscoroutinefunction(client.close)
         self._needs_dict = isinstance(client, REWRITING) or bool(client.middleware)
-        held = [getattr(client, name, None) for name in SECRET_ATTRIBUTES]
-        self.secrets = tuple(key.strip() for key in held if isinstance(key, str) and len(key.strip()) >= 8)
+        self.secrets = secrets_in({name: getattr(client, name, None) for name in KEY_NAMES}, client._custom_headers)
         self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}
 
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:
@@ -51,7 +51,7 @@ class SdkModel(Model):
                 await in_thread(lambda: exchange.read(self._open(self._client, request)))
             return exchange.reply()
         except Exception as error:
-            raise self._masked(self._explain(error, exchange)) from error
+            raise self._explain(error, exchange) from error
         finally:
             exchange.dropped.set()
 
@@ -119,14 +119,6 @@ class SdkModel(Model):
         if isinstance(error, TypeError) and "authentication" in str(error):
             return ApiError("lasting", "there is no API key; set ANTHROPIC_API_KEY, or give the agent a client")
         return ApiError("lasting", describe_error(error))
-
-    def _masked(self, error: ApiError) -> ApiError:
-        """Gateways and HTTP libraries quote the key in their errors, and errors are saved."""
-        text = str(error)
-        for secret in self.secrets:
-            text = text.replace(secret, "[redacted]")
-        error.args = (text,)
-        return error
 
 
 class _Exchange:

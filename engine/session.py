@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any
 
 from ..states import events as ev
-from ..states import fold, history
-from ..states.errors import AgentMismatch, InvalidInput, RunExists, RunNotFound, ToolMismatch
+from ..states import history
+from ..states.errors import AgentMismatch, InvalidInput, RunBusy, RunExists, RunNotFound, ToolMismatch
 from ..states.limits import limit_reached
 from ..states.run import Call, Content, Json, Run
+from ..states.standing import can_go_on, is_outage, needs_message
 from ..states.table import CAPPED
 from ..tools import schemas
 from ..tools.threads import in_thread
@@ -182,13 +183,16 @@ class Session:
         for grace in self._graces:
             live.stop(grace)
         try:
-            with Journal(self._store, order.run_id, self._on_saved, live.wake) as journal:
+            with Journal(self._store, order.run_id, self._on_saved, live.wake, order.unattended) as journal:
                 if await self._start(journal) or await self._take_up(journal):
                     with tracing.run_span(journal.run) as span:
                         await drive(journal, live.planner, live)
                         tracing.note_ending(span, journal.run)
+        except RunBusy:
+            live.superseded = True
+            raise
         finally:
-            live.close()
+            await live.close()
         if journal.run.reason == "cancelled":
             await in_thread(cancel_children, self._store, order.run_id)
         journal.run._parse = spec.parse
@@ -233,7 +237,7 @@ class Session:
         spec, order = self._spec, self.order
         if order.last_answer and run.state != CAPPED and not run.books.last_answer:
             raise InvalidInput(f"Only a capped run can be asked for a last answer. {run.explain()}")
-        if order.unattended and not (fold.can_go_on(run) or (order.after_outage and fold.is_outage(run))):
+        if order.unattended and not (can_go_on(run) or (order.after_outage and is_outage(run))):
             return []
         resumed = ev.Resumed(
             agent_limits=spec.limits if order.prompt is not None else None,
@@ -251,7 +255,7 @@ class Session:
         same_limits = (resumed.agent_limits or run.limits).changed(order.limits) == run.limits
         waits = run.reason == "approval" and any(call.status == "gated" for call in run.calls)
         capped = run.state == CAPPED and limit_reached(run) is not None
-        return [] if fold.needs_message(run) or (same_limits and (waits or capped)) else [resumed]
+        return [] if needs_message(run) or (same_limits and (waits or capped)) else [resumed]
 
     def _on_saved(self, moment: Moment) -> None:
         tracing.log_call(self.order.run_id, moment)

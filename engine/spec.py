@@ -17,6 +17,7 @@ from ..tools.definition import Options, Tool, Toolbox
 from ..tools.values import plain
 from .inputs import checked_content, checked_name, limit_changes
 from .model import Model
+from .redaction import secrets_in
 
 OnDoubt = Literal["pause", "tell-model"]
 MAX_AGENT_DEPTH = 5
@@ -56,6 +57,16 @@ class Spec:
         if known is None or known[0] is not setup:
             known = self._offered = setup, {definition.get("name") for definition in setup.tools}
         return known[1]
+
+    def secrets(self) -> tuple[str, ...]:
+        """The credentials of this agent and its sub-agents."""
+        found: list[str] = []
+        for spec in self.family():
+            live, servers = spec.live_params, spec.live_params.get("mcp_servers", ())
+            found += secrets_in(live, live.get("extra_headers", {}), live.get("extra_query", {}), *servers)
+            found += [server["url"] for server in servers if server.get("url")]
+            found += [key for model in (spec.model, *spec.default_models.values()) if model for key in model.secrets]
+        return tuple(found)
 
     def family(self) -> list["Spec"]:
         children = [tool.spec for tool in self.tools.values() if isinstance(tool, SubAgent)]

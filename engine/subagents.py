@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..states import events as ev
-from ..states.errors import RunBusy, RunExists
+from ..states.errors import AgentMismatch, RunBusy, RunExists
 from ..states.limits import Limits, budget_reached
 from ..states.run import Call, Json, Run, Spent, Usage
 from ..states.table import CAPPED, FINISHED, PAUSED
@@ -45,7 +45,7 @@ class ChildRun:
     ) -> None:
         self._session, self._own_limits, self._report = session, own_limits, report
         self._step, self._position = parent.steps, call.position
-        self._task = asyncio.create_task(self._drive(room_for(parent, call.position, len(parent.calls))))
+        self.task = asyncio.create_task(self._drive(room_for(parent, call.position, len(parent.calls))))
 
     def stop(self, grace: float | None) -> None:
         self._session.stop(grace)
@@ -54,11 +54,11 @@ class ChildRun:
         began = time.perf_counter()
         try:
             event = self._outcome(await self._session.run(), room, began)
-        except RunBusy as error:
+        except (RunBusy, AgentMismatch) as error:
             event = ev.CallSuspended(step=self._step, position=self._position, reason="requested", detail=str(error))
         except RunExists as error:
             event = to_event(self._step, self._position, Ending("error", str(error)))
-        except Exception as error:  # The store or a deploy is at fault, not the task: the parent stops too.
+        except Exception as error:  # The store is at fault, not the task: the parent stops too.
             self._report(error)
             return
         self._report(event)

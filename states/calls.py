@@ -79,10 +79,21 @@ def abandon_all(run: Run[Any], because: str) -> None:
 def orphan_all(run: Run[Any]) -> None:
     """Whoever was running these calls is gone. A sub-agent has its own journal, so it is never in doubt."""
     for call in run.calls:
+        call.child_changed = False
         if call.child and call.status in ("started", "suspended"):
             call.status, call.child_pending = "queued", ()
         elif call.status == "started":
             call.status, call.doubt, call.detail = "in-doubt", "crash", "Its process stopped"
+
+
+def child_changed(run: Run[Any], event: ev.ChildChanged) -> None:
+    for call in run.calls:
+        if call.child == event.child and call.status == "suspended":
+            call.child_pending = event.pending
+            if not event.pending:
+                call.status, call.child_changed = "queued", True
+        elif call.child == event.child and call.status == "started":
+            call.child_changed = True
 
 
 def distrust_all(run: Run[Any], event: ev.Copied) -> None:
@@ -160,6 +171,7 @@ def apply(run: Run[Any], call: Call, event: ev.AboutCall) -> None:
     match event:
         case ev.CallStarted():
             call.status, call.child, call.attempts = "started", event.child, call.attempts + 1
+            call.child_changed = False
         case ev.CallEnded():
             _charge(run, call, event.spent)
             close(call, event.content, event.is_error)
@@ -181,6 +193,8 @@ def apply(run: Run[Any], call: Call, event: ev.AboutCall) -> None:
             # With no reason, the child only used up its share of the budget, and may be given another.
             call.status = "suspended" if event.reason else "queued"
             call.child_reason, call.detail, call.child_pending = event.reason, event.detail, event.pending
+            if call.child_changed:  # The decision overtook this report.
+                call.status, call.child_pending = "queued", ()
         case ev.Approved() if call.status == "gated":
             call.status, call.approved = "queued", True
             if event.input is not None and event.input != call.input:

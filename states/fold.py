@@ -6,14 +6,12 @@ from typing import Any, get_args
 from . import calls, history
 from . import events as ev
 from .errors import IllegalTransition
-from .limits import limit_reached
 from .run import Books, Json, Run, Usage
+from .standing import needs_message, waiting_reason
 from .table import (
     AWAITING,
-    CAPPED,
     DISPATCHING,
     FAILED,
-    FINISHED,
     PAUSED,
     STOP_REASONS,
     UNKNOWN_STOP,
@@ -73,40 +71,6 @@ def fold(events: Iterable[ev.Event]) -> Run[Any]:
     return run
 
 
-def needs_message(run: Run[Any]) -> bool:
-    """Whether a resume would only ask again what has been answered, refused or called off."""
-    return (run.state == FINISHED or run.reason in ("refusal", "cancelled")) and not run.books.has_news
-
-
-def waiting_reason(run: Run[Any]) -> Reason | None:
-    reasons = {call.reason for call in run.pending}
-    return "in-doubt" if "in-doubt" in reasons else "approval" if reasons else None
-
-
-def can_go_on(run: Run[Any]) -> bool:
-    """Whether a driver would get anywhere without a person's word."""
-    if run.books.woken and not needs_message(run):
-        return True
-    if run.state == PAUSED:
-        return run.reason != "requested" and not run.pending
-    if run.state == CAPPED:
-        return run.reason != "context" and not limit_reached(run)
-    return not run.at_rest or run.books.has_news
-
-
-def is_outage(run: Run[Any]) -> bool:
-    """Whether the run failed on something that time may mend."""
-    return run.reason == "api-error" and run.books.outage
-
-
-def requested_stop(run: Run[Any]) -> ev.Stopped | None:
-    if run.books.cancel_requested:
-        return ev.Stopped(reason="cancelled", detail="a person cancelled it")
-    if run.books.pause_requested:
-        return ev.Stopped(reason="requested", detail="a person paused it")
-    return None
-
-
 def _fire(run: Run[Any], trigger: str, facts: Iterable[Fact] = (), reason: Reason | None = None) -> Row:
     row = choose(run.state, trigger, frozenset(facts))
     if row.dest != run.state or row.dest in WORKING:
@@ -118,8 +82,10 @@ def _fire(run: Run[Any], trigger: str, facts: Iterable[Fact] = (), reason: Reaso
         run.books.pause_requested = run.books.woken = False
         if run.state != PAUSED and run.reason != "api-error":
             run.books.follow_up, run.books.last_answer = None, False
-        if run.state == FAILED:  # Messages that were sent before the failure do not revive the run.
-            run.books.has_news = False
+        if run.state == FAILED and run.reason != "cancelled":
+            run.books.has_news = False  # Only a message that is sent afterwards revives the run.
+        if run.reason in ("refusal", "cancelled"):
+            run.books.turn_abandoned, run.books.summary_cut = True, None
     return row
 
 
@@ -186,7 +152,7 @@ def _keep(run: Run[Any], message: Json, content: list[Json], mid_turn: bool) -> 
     books = run.books
     if content:
         run.messages.append({"role": "assistant", "content": content})
-    books.mid_turn = mid_turn
+    books.mid_turn, books.turn_abandoned, books.cut_at_tokens = mid_turn, False, 0
     still_going = mid_turn or run.state == DISPATCHING
     books.server_calls = history.open_server_calls(books.server_calls, content) if still_going else []
     books.measured_tokens, books.measured_messages = history.context_tokens(message), len(run.messages)
@@ -266,7 +232,7 @@ def _stopped(run: Run[Any], event: ev.Stopped) -> Row:
 
 def _resumed(run: Run[Any], event: ev.Resumed) -> Row | None:
     books = run.books
-    books.clock, books.woken = event.at, False
+    books.clock, books.woken, books.held = event.at, False, False
     run.limits = (event.agent_limits or run.limits).changed(event.limits or {})
     calls.orphan_all(run)
     if event.message is not None:
@@ -300,6 +266,9 @@ def _adopted(run: Run[Any], event: ev.Adopted) -> None:
 
 def _delivered(run: Run[Any], event: ev.Delivered) -> None:
     books = run.books
+    if books.server_calls:  # The turn was abandoned, or this would have waited for their results.
+        _reset(run, history.without_server_calls(run.messages, books.server_calls))
+    books.mid_turn, books.server_calls = False, []
     run.messages += map(history.user, books.inbox)
     books.said = history.latest_words(books.said + [words for words in books.inbox if words != LAST_ANSWER])
     books.inbox, books.has_news = [], False
@@ -312,29 +281,24 @@ def _summary_planned(run: Run[Any], event: ev.SummaryPlanned) -> None:
 def _noted(run: Run[Any], event: ev.Noted | ev.Resumed) -> None:
     if event.message is not None:
         run.books.inbox.append(event.message)
-        run.books.has_news = True
+        run.books.has_news, run.books.held = True, False
 
 
 def _pause_requested(run: Run[Any], event: ev.PauseRequested) -> None:
     run.books.pause_requested = run.state in (AWAITING, DISPATCHING, PAUSED)
+    run.books.held = True
 
 
 def _cancel_requested(run: Run[Any], event: ev.CancelRequested) -> None:
-    run.books.cancel_requested = True
+    run.books.cancel_requested, run.books.has_news = True, False
 
 
 def _limits_changed(run: Run[Any], event: ev.LimitsChanged) -> None:
-    run.limits = run.limits.changed(event.limits)
+    run.limits, run.books.held = run.limits.changed(event.limits), False
 
 
 def _requeued(run: Run[Any], event: ev.Requeued) -> None:
-    run.books.submitted = run.books.woken = True
-
-
-def _child_changed(run: Run[Any], event: ev.ChildChanged) -> None:
-    for call in run.calls:
-        if call.child == event.child and call.status == "suspended":
-            call.child_pending = event.pending
+    run.books.submitted, run.books.woken, run.books.held = True, True, False
 
 
 def _copied(run: Run[Any], event: ev.Loaded | ev.Forked) -> Row | None:
@@ -370,7 +334,7 @@ _BY_TYPE: dict[type[ev.Event], _Handler] = {
     ev.Delivered: _delivered,
     ev.SummaryPlanned: _summary_planned,
     ev.Stopped: _stopped,
-    ev.ChildChanged: _child_changed,
+    ev.ChildChanged: calls.child_changed,
     ev.PauseRequested: _pause_requested,
     ev.CancelRequested: _cancel_requested,
     ev.LimitsChanged: _limits_changed,

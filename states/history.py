@@ -92,6 +92,20 @@ def without_thinking(messages: list[Json]) -> list[Json]:
     ]
 
 
+def without_server_calls(messages: list[Json], ids: list[str]) -> list[Json]:
+    def kept(block: Json) -> Json:
+        made_by = (block.get("caller") or {}).get("tool_id")
+        return {key: value for key, value in block.items() if key != "caller"} if made_by in ids else block
+
+    edited = [
+        message | {"content": [kept(block) for block in message["content"] if block.get("id") not in ids]}
+        if message["role"] == "assistant"
+        else message
+        for message in without_thinking(messages)
+    ]
+    return [message for message in edited if message["content"]]
+
+
 def count_thinking(messages: list[Json]) -> int:
     return sum(block["type"] in THINKING for message in messages for block in blocks_of(message["content"]))
 

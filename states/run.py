@@ -98,6 +98,8 @@ class Call:
     result: Json | None = None
     child: str | None = None
     child_reason: Reason | None = None
+    child_changed: bool = False
+    """Its sub-agent has been decided since it last ran."""
     child_pending: tuple[Pending, ...] = ()
     child_spent: Spent | None = None
 
@@ -126,6 +128,8 @@ class Books:
     """How often the run has gone from one state to another, as `"source dest"`."""
     # What people have asked for.
     pause_requested: bool = False
+    held: bool = False
+    """A pause met the run at rest, so no worker is to take it up."""
     cancel_requested: bool = False
     inbox: list[Content] = field(default_factory=list)
     has_news: bool = False
@@ -147,6 +151,7 @@ class Books:
     summary_cut: int | None = None
     summary_clip: int | None = None
     mid_turn: bool = False
+    turn_abandoned: bool = False
     server_calls: list[str] = field(default_factory=list)
     container: str | None = None
 

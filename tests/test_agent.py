@@ -159,15 +159,15 @@ def test_no_credential_is_saved(make, api, tmp_path):
         "type": "url",
         "name": "crm",
         "url": "https://crm.test/SECRET1?k=SECRET2",
-        "authorization_token": "SECRET3",
+        "authorization_token": "SECRET3-padded",
     }
-    params = {"mcp_servers": [server], "extra_headers": {"x-token": "SECRET4"}, "betas": ["mcp-client"]}
-    echo = api_error(400, "bad key dummy-key-for-tests")
+    params = {"mcp_servers": [server], "extra_headers": {"x-token": "SECRET4-padded"}, "betas": ["mcp-client"]}
+    echo = api_error(400, "bad key dummy-key-for-tests, SECRET3-padded or SECRET4-padded at " + server["url"])
     assert make(echo, params=params).run("go", run_id="r").reason == "api-error"
     rotated = params | {"mcp_servers": [server | {"authorization_token": "SECRET5"}]}
     assert make("ok", params=rotated).resume("r").output == "ok"
     assert api.requests[1]["mcp_servers"] == rotated["mcp_servers"]
-    assert (api.headers[1]["x-token"], api.headers[1]["anthropic-beta"]) == ("SECRET4", "mcp-client")
+    assert (api.headers[1]["x-token"], api.headers[1]["anthropic-beta"]) == ("SECRET4-padded", "mcp-client")
     saved = "".join(event.model_dump_json() for event in Runs().events("r"))
     assert "SECRET" not in saved
     assert "dummy-key" not in saved

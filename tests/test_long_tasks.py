@@ -387,3 +387,21 @@ def test_spans_follow_the_conventions_and_hold_content_only_on_request(api, monk
         "UNSET",
     ]
     assert ("PRIVATE" in printed) == content
+
+
+def test_a_message_that_has_not_been_answered_is_never_summarised(make, api):
+    api.always(reader(10))
+    agent = make(tools=[page])
+    agent.run(TASK, run_id="r")
+    api.window = 8_000
+    attached = [{"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Clause 4"}}]
+    agent.resume("r", message=attached)
+    assert (len(summaries()) > 0, api.requests[-1]["messages"][-1]["content"]) == (True, attached)
+
+
+def test_cache_marks_on_messages_do_not_pile_up(make, api):
+    api.always(lambda request: "ok")
+    marked = [{"type": "text", "text": "hi", "cache_control": {"type": "ephemeral"}}]
+    agent = make()
+    agent.run(marked, run_id="r")
+    assert [agent.resume("r", message=marked).state for _ in range(6)] == ["finished"] * 6

@@ -9,6 +9,7 @@ from helpers import assert_replays, by_turn, contents, results, until
 
 from stateloop import Agent, InvalidDecision, InvalidInput, Limits, OutcomeUnknown, Runs, ToolContext, tool
 from stateloop.engine import live
+from stateloop.states.standing import is_outage
 from stateloop.testing import ScriptedModel, api_error, call
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -275,3 +276,29 @@ def test_cancelling_the_task_propagates_and_only_begun_calls_are_in_doubt(bank):
     Runs().resolve("r", run.pending[0].id, error="lost")
     assert agent.resume("r", message="Still there?").messages[-2:-1] == [{"role": "user", "content": "Still there?"}]
     assert_replays(agent, "r")
+
+
+def test_a_message_just_after_a_cancel_revives_a_live_run_too(make):
+    agent = make(lambda request: Runs().cancel("r") and Runs().send("r", "Do B instead") and "A", "B")
+    assert agent.run("go", run_id="r").reason == "cancelled"
+    assert agent.resume("r").output == "B"
+
+
+def test_a_stuck_predicate_means_ask_and_the_reply_is_saved_meanwhile(make, bank, monkeypatch):
+    monkeypatch.setattr("stateloop.engine.planner.PREDICATE_SECONDS", 0.1)
+    steps = []
+    stuck = tool(bank.refund, approval=lambda: steps.append(Runs().get("r").steps) or not bank.release.wait(60))
+    assert make(call("refund", amount=1), tools=[stuck]).run("go", run_id="r").reason == "approval"
+    assert until(lambda: steps) == [1]
+
+
+def test_a_pause_keeps_workers_from_a_run_that_they_would_retry_or_wake(make):
+    agent = make(*[api_error(529)] * 6, "ok", name="a")
+    agent.submit("go", run_id="r")
+    assert is_outage(agent.resume("r"))
+    assert not is_outage(Runs().pause("r"))
+    agent.resume("r")
+    Runs().send("r", "more")
+    assert Runs().info("r").queued
+    Runs().pause("r")
+    assert not Runs().info("r").queued

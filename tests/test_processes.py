@@ -212,3 +212,37 @@ def test_a_forked_process_drives_runs_of_its_own(api, store):
         print(job(0), multiprocessing.get_context("fork").Pool(2).map(job, range(4)), job(0), len(agent.runs.list()))
         """
     assert python(write("pool.py", code)).stdout == "ok ['ok', 'ok', 'ok', 'ok'] ok 6\n"
+
+
+def test_a_tool_that_reads_the_stores_own_files_costs_no_lock(api, spawn):
+    grep = """
+    def grep():
+        from pathlib import Path
+        note(f"read {sum(len(file.read_bytes()) for file in Path('.stateloop').rglob('*') if file.is_file()) > 0}")
+        while not os.path.exists("looked"):
+            time.sleep(0.01)
+
+    tools = [grep, """
+    write("app.py", APP.replace("    tools = [", grep))
+    api.always(by_turn(call("grep"), call("refund", order="a", hang=True), "ok"))
+    driver = spawn("app.py", "r")
+    until(lambda: lines("ledger"))
+    assert Runs().info("r").live
+    Path("looked").touch()
+    until(lambda: len(lines("ledger")) == 2)
+    driver.kill()
+    driver.wait()
+    Path("go-on").touch()
+    assert (python("app.py", "r").stdout, lines("ledger")) == ("paused\n", ["read True", "a"])
+
+
+def test_presence_works_with_sqlites_own_locks_as_on_other_systems(api, spawn):
+    portable = "    from stateloop.engine.store.locks import Locks; Locks.take = lambda *a, **k: False\n    def note"
+    write("app.py", APP.replace("    def note", portable))
+    api.always(by_turn(call("refund", order="a", hang=True), "ok"))
+    driver = spawn("app.py", "r")
+    until(lambda: lines("ledger"))
+    assert Runs().info("r").live
+    driver.kill()
+    driver.wait()
+    assert Runs().info("r").interrupted

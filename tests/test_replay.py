@@ -367,3 +367,10 @@ def test_the_plugin_costs_nothing_when_unused():
         "and 'stateloop.states' not in sys.modules",
     )
     assert python("-m", "pytest").returncode == 0
+
+
+def test_a_fork_that_is_cut_between_two_decisions_replays():
+    agent = Agent(client=ScriptedModel(by_turn(call("unknown"), "ok")), limits=Limits(max_steps=1))
+    fork = agent.runs.fork(agent.run("go").id, step=1)
+    run = agent.resume(fork.id, limits=Limits(max_steps=2))
+    assert agent.replay(run) == run

@@ -157,3 +157,34 @@ def test_depth_is_bounded():
     with pytest.raises(InvalidTool, match="5 deep"):
         for _ in range(5):
             agent = boss(agent)
+
+
+def test_an_approval_while_a_sibling_still_runs_is_acted_on():
+    def approve_meanwhile():
+        (waiting,) = until(lambda: Runs().get("r").pending)
+        Runs().approve("r", waiting.id)
+
+    script = by_turn([call("clerk", task="Pay"), call("approve_meanwhile")], "All done")
+    agent = Agent(tools=[clerk().as_tool(), approve_meanwhile], client=ScriptedModel(script))
+    assert (agent.run("go", run_id="r").output, len(done)) == ("All done", 2)
+    assert_replays(agent, "r")
+
+
+def test_a_childs_late_result_or_cancel_reaches_its_parent():
+    release = threading.Event()
+    slow = tool(lambda: release.wait(60), name="slow", timeout=0.02)
+    agent = boss(clerk(by_turn(call("slow"), "Paid"), tools=[slow]))
+    for run_id in ("cancelled", "late"):
+        assert agent.run("go", run_id=run_id).reason == "in-doubt"
+    Runs().cancel("cancelled/1.0")
+    assert Runs().get("cancelled").pending == []
+    release.set()
+    until(lambda: not Runs().get("late").pending)
+    assert contents(agent.resume("late")) == ["Paid"]
+
+
+def test_a_deploy_that_breaks_a_child_pauses_the_parent_and_says_why():
+    Runs().approve("r", boss(clerk()).run("go", run_id="r").pending[0].id)
+    run = boss(clerk(tools=[count])).resume("r")
+    assert (run.state, "open call to pay" in run.detail) == ("paused", True)
+    assert (boss(clerk()).resume("r").output, len(done)) == ("All done", 2)

@@ -5,7 +5,7 @@ from anthropic.types import StopReason
 from anthropic.types.beta import BetaStopReason
 from helpers import assert_replays, contents, python
 
-from stateloop import IllegalTransition, Limits, Run, RunNotFinished, State
+from stateloop import IllegalTransition, Limits, Run, RunNotFinished, Runs, State
 from stateloop.states import events, fold, table
 from stateloop.testing import call, reply, thinking
 
@@ -151,3 +151,23 @@ def test_what_precedes_a_fallback_is_not_run(make, write_file):
 def test_a_run_survives_json(make, write_file):
     run = make(call("write_file", path="a"), "Done", tools=[write_file]).run("go")
     assert Run.model_validate_json(run.model_dump_json()) == run
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "refusal"])
+def test_a_message_after_an_abandoned_server_turn_comes_before_anything_else(make, api, ending):
+    paused = reply(thinking(), "Searching", SERVER_CALL, stop_reason="pause_turn")
+    if ending == "cancelled":
+        agent = make(lambda request: Runs().cancel("r") and paused, "Stopped")
+    else:
+        agent = make(paused, reply(stop_reason="refusal"), "Stopped")
+    assert agent.run("go", run_id="r").reason == ending
+    assert agent.resume("r", message="Do not").output == "Stopped"
+    assert api.requests[-1]["messages"][-1] == {"role": "user", "content": "Do not"}
+    assert_replays(agent, "r")
+
+
+def test_an_old_cut_does_not_cap_a_run_that_has_moved_on(make, write_file):
+    agent = make(reply("Hal", stop_reason="max_tokens"), call("write_file", path="a"), "Done", tools=[write_file])
+    agent.run("go", run_id="r")
+    agent.resume("r", limits=Limits(max_tokens=20_000, max_steps=2))
+    assert agent.run("go", run_id="r").output == "Done"

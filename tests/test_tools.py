@@ -94,7 +94,7 @@ def test_a_signature_that_the_api_cannot_take_fails_at_definition(function):
         (lambda: [Tool(WEATHER, lambda town: 1)], r"no parameter for \['city'\]"),
         (lambda: [Tool(WEATHER | {"input_schema": {"type": "object", "anyOf": []}}, print)], "'weather'.*anyOf"),
         (lambda: [Tool(WEATHER | {"input_schema": {"type": "object", "required": 3}}, print)], "not valid"),
-        (lambda: [Tool(WEATHER, lambda city: 1, approval=lambda a, b: True)], "approval predicate"),
+        (lambda: [Tool(WEATHER, lambda city: 1, approval=lambda town: town == "Oslo")], "approval predicate"),
         (lambda: [42], "not a function"),
     ],
 )

@@ -42,6 +42,10 @@ def _text(text: str) -> Block:
     return {"type": "text", "text": text}
 
 
+def without_mark(block: Block) -> Block:
+    return {key: item for key, item in block.items() if key != "cache_control"}
+
+
 def _is_block(value: Any) -> bool:
     if not isinstance(value, dict) or not isinstance(value.get("type"), str) or value["type"] not in RESULT_BLOCKS:
         return False
@@ -142,7 +146,7 @@ def _fit_media(blocks: list[Block], room: Room, text_only: bool) -> list[Block]:
             if kind in MEDIA and not blocks_left:
                 raise ValueError("there are too many in this result")
             # Cache marks on results would pile up past the API's four.
-            cleaned = _clean({key: item for key, item in block.items() if key != "cache_control"})
+            cleaned = _clean(without_mark(block))
             if cleaned and kind in MEDIA and not _words(cleaned):
                 size = len(cleaned["source"].get("data", ""))
                 if size > bytes_left:

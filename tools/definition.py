@@ -16,6 +16,7 @@ from .schemas import Json
 from .values import plain
 
 DEFAULT_TIMEOUT = 300.0
+ALL_ARGUMENTS = ("args", "arguments", "input")
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 P = ParamSpec("P")
@@ -106,8 +107,12 @@ class Tool(Generic[P, R]):
             asked = [p.name for p in schemas.parameters(self.approval) if p.kind is not p.VAR_KEYWORD]
             if set(asked) <= names:
                 self._approval_names = asked
-            elif len(asked) != 1:
-                raise ValueError(f"its approval predicate asks for {sorted(set(asked) - names)}, which it lacks")
+            elif len(asked) != 1 or asked[0] not in ALL_ARGUMENTS:
+                # Handing a misspelt name the whole dict would make `env == "prod"` false, and open the gate.
+                raise ValueError(
+                    f"its approval predicate asks for {sorted(set(asked) - names)}; "
+                    f"name some of {sorted(names)}, or take `args` to get them all as a dict"
+                )
 
     def validate(self, arguments: Any) -> Json:
         """The arguments as the function takes them, in a copy that it may change. Raises if they do not fit."""

@@ -113,6 +113,11 @@ class _Folder:
         name = self._name(file)
         if not file.is_file():
             raise ValueError(f"{name} is not a regular file; list_files shows what a folder holds")
+        # Closing it again would drop the locks of this process's own connection, which may be the store's.
+        if file.name.endswith(("-wal", "-shm")) or os.path.exists(f"{file}-wal"):
+            raise ValueError(f"{name} belongs to a SQLite database that is in use")
+        if not file.stat().st_size:
+            return ""
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"{name} is over {MAX_FILE_BYTES // 10**6} MB")
         try:

@@ -4,8 +4,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from weakref import finalize
@@ -13,9 +13,11 @@ from weakref import finalize
 from ...states.errors import StoreError
 from ...states.events import FORMAT
 from .base import Connection, Disconnected, NoStore, Store
+from .locks import PENDING_BYTE, SHARED_BYTES, WAL_IN_USE_BYTE, Locks
 
 APPLICATION_ID = int.from_bytes(b"stlp")
 BUSY_SECONDS = 60.0
+IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
 WAYS_ON = {
     sqlite3.SQLITE_FULL: "Free some disk space, then resume",
     sqlite3.SQLITE_IOERR: "Check the disk and its free space, then resume",
@@ -62,14 +64,15 @@ class _Connection(Connection):
 class _FileConnection(_Connection):
     """Presence is a lock on a small file. The system drops it when the process dies, and not before.
 
-    SQLite takes the lock, since it knows how on every platform and its locks do not pass to child processes.
+    It is the lock that SQLite takes to write, so SQLite can look for it on every platform.
     """
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(_open(f"{path.as_uri()}?mode=rw"))
-        self._path, self._inode = path, path.stat().st_ino
-        self._locks = path.with_name(f"{path.name}-drivers")
-        self._presence: tuple[sqlite3.Connection, Path] | None = None
+    def __init__(self, store: "SqliteStore") -> None:
+        super().__init__(_open(f"{store.path.as_uri()}?mode=rw"))
+        self._store, self._path, self._inode = store, store.path, store.path.stat().st_ino
+        self._locks = store.beside("drivers")
+        self._on_close, self._pinned = ExitStack(), False
+        self._on_close.callback(self._db.close)
 
     def transaction(self, only_advances: bool = False) -> Any:
         with suppress(FileNotFoundError):
@@ -84,10 +87,16 @@ class _FileConnection(_Connection):
             with suppress(OSError):  # A young file may be about to be locked.
                 if time.time() - left.stat().st_mtime > BUSY_SECONDS and not self.is_present(left.name):
                     left.unlink()
-        lock = _open((self._locks / owner).as_uri())
-        self._presence = lock, self._locks / owner
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
+        file, own = self._locks / owner, Locks()
+        file.touch()
+        self._on_close.callback(file.unlink, missing_ok=True)
+        self._on_close.callback(own.close)
+        if not own.take(file, PENDING_BYTE, exclusive=True):
+            lock = self._on_close.enter_context(closing(_open(file.as_uri())))
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        self._store.pin()
+        self._pinned = True
 
     def is_present(self, owner: str) -> bool:
         file = self._locks / owner
@@ -115,11 +124,10 @@ class _FileConnection(_Connection):
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
-        self._db.close()
-        if self._presence:
-            self._presence[0].close()
-            with suppress(OSError):
-                self._presence[1].unlink()
+        if self._pinned:
+            self._store.unpin(self._on_close.close)
+        else:
+            self._on_close.close()
 
 
 class _Sqlite(Store):
@@ -134,13 +142,36 @@ class SqliteStore(_Sqlite):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path, self.name = path, str(path)
+        self._pins, self._pinners = Locks(), 0
+        # Held while a descriptor of the file is closed, so that no connection is opening meanwhile.
+        self._opening = threading.Lock()
+
+    def beside(self, suffix: str) -> Path:
+        return self.path.with_name(f"{self.path.name}-{suffix}")
+
+    def pin(self) -> None:
+        """Tell other processes that the log is in use, whatever becomes of SQLite's own locks."""
+        with self._opening:
+            self._pins.take(self.path, SHARED_BYTES)
+            if self.beside("shm").exists():  # A user may have turned WAL off.
+                self._pins.take(self.beside("shm"), WAL_IN_USE_BYTE)
+            self._pinners += 1
+
+    def unpin(self, close_connection: Callable[[], object]) -> None:
+        with self._opening:
+            self._pinners -= 1
+            if not self._pinners:
+                self._pins.release()
+            close_connection()
+            if not self._pinners and not self.beside("wal").exists():  # The last connection has gone.
+                self._pins.close()
 
     def connect(self, create: bool) -> Connection:
         if not self.path.exists():
             if not create:
                 raise NoStore
             self._create_file()
-        connection = _FileConnection(self.path)
+        connection = _FileConnection(self)
         try:
             self._prepare(connection, create)
         except BaseException:
@@ -155,16 +186,12 @@ class SqliteStore(_Sqlite):
             folder.mkdir(mode=0o700 if is_own else 0o777, parents=True, exist_ok=True)
             with suppress(FileExistsError), (folder / ".gitignore").open("x", encoding="utf-8") as ignore:
                 ignore.write("*\n" if is_own else f"/.gitignore\n/{self.path.name}*\n")
-        # Closing any descriptor of a file drops the process's locks on it, so no connection may open meanwhile.
-        with self._lock, suppress(FileExistsError):
+        with self._opening, suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
     def _prepare(self, connection: _FileConnection, create: bool) -> None:
-        with self._lock:
-            pass  # Waits out `_create_file`.
-        application, version, objects = connection.execute(
-            "SELECT a.*, v.*, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id a, pragma_user_version v"
-        ).fetchone()
+        with self._opening:
+            application, version, objects = connection.execute(IDENTITY).fetchone()
         if application != APPLICATION_ID and (application or version or objects):
             raise StoreError(f"{self.name} is another program's database. Choose another path for the store.")
         # fullfsync matters on macOS only, where a plain fsync does not reach the disk.

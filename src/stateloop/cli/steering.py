@@ -16,7 +16,7 @@ By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
 
 def report(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
     from ..commands import Commands
-    from ..states.fold import needs_message
+    from ..states.standing import needs_message
     from .reports import print_run_json, print_ways_on
     from .terminal import note, say
 

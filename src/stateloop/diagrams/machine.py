@@ -63,7 +63,11 @@ def mermaid(run: Run[Any] | None = None) -> str:
     """A flowchart, since Mermaid's state diagrams cannot style an edge."""
     drawn = edges(run)
     # The padding keeps the label of the top state's loop in the picture.
-    lines = ['%%{init: {"flowchart": {"diagramPadding": 24}}}%%', "flowchart TB", *[f'    {state.name}(["{state}"])' for state in State]]
+    lines = [
+        '%%{init: {"flowchart": {"diagramPadding": 24}}}%%',
+        "flowchart TB",
+        *[f'    {state.name}(["{state}"])' for state in State],
+    ]
     for edge in drawn:
         label = "<br>".join(_lines(edge, run))
         arrow = "==>" if edge.count else "-.->" if run or edge.source not in WORKING else "-->"

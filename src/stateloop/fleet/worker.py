@@ -21,8 +21,8 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from ..engine.agent import Agent
 from ..engine.session import Order, Session
 from ..engine.store.base import Connection
-from ..states import fold
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
+from ..states.standing import is_outage
 from ..tools.threads import in_thread
 from .workflow import ACTIVITY, HEARTBEAT_TIMEOUT, Advance
 
@@ -140,7 +140,7 @@ class _Driver:
                 # Temporal may give up on a healthy worker. The store says who owns a run, so carry on.
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([running], timeout=HEARTBEAT_TIMEOUT.total_seconds() / 5)
-            return fold.is_outage(running.result())
+            return is_outage(running.result())
         except RunNotFound:
             return False
         except Exception as error:

@@ -23,8 +23,8 @@ from ..commands import Commands
 from ..engine.agent import Agent
 from ..engine.runs import RunInfo, Runs
 from ..engine.session import Order, Session
-from ..states import fold
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
+from ..states.standing import can_go_on, needs_message
 from ..states.table import PAUSED, State
 from ..tools.values import inert
 from . import pictures
@@ -130,7 +130,7 @@ class Inspector:
         last = info.steps if step is None else min(step, info.steps)
         talk = conversation(self._runs.store, info.id, last, is_latest=last == info.steps)
         run, at_rest = talk.run, not (info.live or info.queued)
-        can_resume = at_rest and not info.parent and not run.pending and not fold.needs_message(run)
+        can_resume = at_rest and not info.parent and not run.pending and not needs_message(run)
         return self._page(
             "run",
             status,
@@ -142,7 +142,7 @@ class Inspector:
             refused=status != 200,
             trouble=self._troubles.get(info.id) if at_rest else None,
             can_resume=can_resume and not run.books.redacted,
-            is_ready=fold.can_go_on(run),
+            is_ready=can_go_on(run),
             resumes_here=run.books.submitted or self._drives(info),
             command=Commands(self._runs.store).ways_on(run)[-1],
         )
