@@ -69,6 +69,8 @@ def driving(session: Session, work: Coroutine[Any, Any, T]) -> Iterator[Future[T
                 raise
             try:
                 loop.call_soon_threadsafe(session.stop, GRACE_SECONDS)
+                if isinstance(cause, KeyboardInterrupt) and not wait([future], 2 * WAIT_SECONDS).done:
+                    print(f"\nGiving tools {GRACE_SECONDS:g} s to finish. Ctrl-C stops at once.", file=sys.stderr)
                 while not future.done() and not sys.is_finalizing():
                     wait([future], WAIT_SECONDS)
             except (KeyboardInterrupt, Terminated):  # A second one: stop waiting for the tools.

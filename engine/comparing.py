@@ -109,7 +109,11 @@ def _comparable(content: Content) -> str:
 def parting(first: Iterable[ev.Event], second: Iterable[ev.Event]) -> Parting | None:
     """Where two runs first differ."""
     for old, new in zip_longest(_story(first), _story(second), fillvalue=(0, "", ABSENT)):
-        where = old[1] if old[1] == new[1] else f"{old[1]} against {new[1]}"
+        where = (
+            old[1]
+            if old[1] == new[1]
+            else f"next thing that happens ({old[1] or 'nothing'} in one, {new[1] or 'nothing'} in the other)"
+        )
         if found := first_difference(where, old[2], new[2], str.__eq__):
-            return Parting(min(side[0] for side in (old, new) if side[1]), found)
+            return Parting(max(old[0], new[0]), found)
     return None

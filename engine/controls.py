@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from ..states import events as ev
-from ..states.errors import InvalidDecision
+from ..states.errors import InvalidDecision, InvalidInput
 from ..states.run import Call, Run
 from ..states.standing import can_go_on, is_outage
 from ..states.table import FINISHED, PAUSED
@@ -39,6 +39,8 @@ def decide(
     make: Callable[[Run[Any], Call], ev.Control],
 ) -> Run[Any]:
     """Append `make`'s event to whichever run of the family holds the call, and return the named run."""
+    if not isinstance(call_id, str):
+        raise InvalidInput("Name the call by its id, such as `run.pending[0].id`.")
     descent: list[tuple[str, str]] = []
 
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:

@@ -5,14 +5,12 @@ import time
 from datetime import datetime, timedelta
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import from_json
 
 from ..states.errors import InvalidInput
 from ..states.limits import Limits
 from ..states.run import Content, Json, Run
 from ..tools.content import Room, to_prompt, to_result, without_mark
-from ..tools.schemas import explain
 
 MAX_NAME_CHARS = 200
 
@@ -32,7 +30,7 @@ def checked_name(what: str, name: Any) -> str:
     if not isinstance(name, str) or not name.isprintable() or not 0 < len(name.strip()) == len(name) <= MAX_NAME_CHARS:
         raise InvalidInput(
             f"{what} must be 1 to {MAX_NAME_CHARS} printable characters with no space at either end, "
-            f"not {str(name)[:MAX_NAME_CHARS]!r}."
+            f"not {ascii(name)[:MAX_NAME_CHARS]}."
         )
     return name
 
@@ -79,13 +77,6 @@ def moment_ago(age: timedelta | datetime) -> float:
     if not isinstance(age, timedelta) or age < timedelta(0):
         raise InvalidInput(f"Give an age as a timedelta of zero or more, or a datetime, not {age!r}.")
     return time.time() - age.total_seconds()
-
-
-def checked_limits(fields: Json) -> Limits:
-    try:
-        return Limits(**fields)
-    except ValidationError as error:
-        raise InvalidInput(f"Those limits cannot be used: {explain(error)}.") from None
 
 
 def checked_json(what: str, text: str) -> Any:

@@ -24,6 +24,7 @@ LASTING_TYPES = (
 )  # fmt: skip
 # The API's words, then Bedrock's and those of local servers.
 TOO_LONG = re.compile(r"prompt is too long|input is too long|exceed.{0,40}context|maximum context length", re.I)
+NOT_FOUND_HINT = " (check the model's name and the base URL)"
 SIZES = re.compile(r"(\d{1,9}) tokens > (\d{1,9}) maximum")
 
 Kind = Literal["passing", "lasting", "too-long", "container"]
@@ -87,7 +88,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str], sent_container:
     elif code not in SPEND_CAPS and headers.get("x-should-retry") != "false":
         passing = status in (408, 429) or status >= 500 or (status == 200 and error.get("type") not in LASTING_TYPES)
         kind = "passing" if passing or headers.get("x-should-retry") == "true" else "lasting"
-    hint = {401: " (check the API key)", 404: " (check the model's name and the base URL)"}.get(status, "")
+    hint = {401: " (check the API key)", 404: NOT_FOUND_HINT}.get(status, "")
     label = " ".join(str(part) for part in (status, code or error.get("type")) if part)
     request_id = headers.get("request-id") or (body.get("request_id") if isinstance(body, dict) else None)
     message = f"the API answered {label}: {text}{hint}"

@@ -34,16 +34,20 @@ class Screened:
     arguments: Json | None = None
     problem: str | None = None
     gated: bool | None = False
+    predicate_error: str | None = None
 
     async def judge(self) -> None:
         tool: Any = self.tool
         try:
             async with asyncio.timeout(PREDICATE_SECONDS):
                 verdict = await in_thread(tool.bind_approval(self.arguments))
-                self.gated = bool(await verdict if inspect.isawaitable(verdict) else verdict)
-        except Exception:
+                verdict = await verdict if inspect.isawaitable(verdict) else verdict
+            if verdict is None:
+                raise TypeError("it returned None, not True or False")
+            self.gated = bool(verdict)
+        except Exception as error:
             log.exception("The approval predicate of %s failed, so the call needs approval", tool.name)
-            self.gated = True
+            self.gated, self.predicate_error = True, describe_error(error)[:MAX_REFUSAL_CHARS]
 
 
 async def judge(calls: list[Screened]) -> None:
@@ -120,7 +124,9 @@ class Planner:
                 if screened.problem:
                     error = (f"{MAY_HAVE_RUN}. " if call.doubt else "") + screened.problem
                 elif not call.approved and not call.child and screened.gated:
-                    decisions.append(ev.CallGated(step=run.steps, position=call.position))
+                    decisions.append(
+                        ev.CallGated(step=run.steps, position=call.position, error=screened.predicate_error)
+                    )
             elif call.status == "in-doubt" and (
                 self._is_safe_to_repeat(run, call) or self._spec.on_doubt == "tell-model"
             ):

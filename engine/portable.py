@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..states import fold
 from ..states.errors import IllegalTransition, InvalidInput, InvalidRecording, RunExists
 from ..states.history import blocks_of
 from ..states.run import Content, Run
+from .inputs import checked_run_id
 from .model import check_shape
 from .records import label_of, not_found, parse, read_events, stamped, standing_of, taken, to_entries
 from .redaction import map_text
@@ -44,14 +46,18 @@ class Recording:
 
 
 def _family(store: Store, run_id: str) -> list[str]:
+    checked_run_id(run_id)
     ids = store.read(lambda tables: tables.head(run_id) and tables.family(run_id), None)
     if not ids:
         raise not_found(store, run_id)
     return list(ids)
 
 
-def from_store(store: Store, run_id: str) -> Recording:
-    return Recording({member: list(read_events(store, member)) for member in _family(store, run_id)})
+def find(store: Store, name: PathLike, is_id: bool = False) -> Recording:
+    """An exported file, or else the run with that id."""
+    if is_id or (isinstance(name, str) and not name.endswith(".jsonl") and not os.path.isfile(name)):
+        return Recording({member: list(read_events(store, member)) for member in _family(store, str(name))})
+    return read(name)
 
 
 def lines(store: Store, run_id: str, mask: Callable[[str], str] | None) -> Iterator[bytes]:
@@ -67,10 +73,19 @@ def lines(store: Store, run_id: str, mask: Callable[[str], str] | None) -> Itera
     yield to_json({"end": total, "redacted": redacted}) + b"\n"
 
 
+def _is_replaceable(file: Path) -> bool:
+    if not file.is_file() or os.path.exists(f"{file}-wal"):  # A store that is in use must not even be opened.
+        return False
+    with suppress(OSError), file.open("rb") as existing:
+        start = existing.read(64)
+        return not start or b'"stateloop":' in start
+    return False
+
+
 def export(store: Store, run_id: str, path: PathLike, mask: Callable[[str], str] | None) -> None:
     target = Path(os.path.realpath(path))
-    if str(target) == store.name or (target.exists() and not target.is_file()):
-        raise InvalidInput(f"{os.fspath(path)} is the store itself, or not a regular file. Export to another path.")
+    if target.exists() and not _is_replaceable(target):
+        raise InvalidInput(f"{os.fspath(path)} exists, and is not an earlier export. Export to another path.")
     _family(store, run_id)
     # A failure halfway must not destroy an earlier export.
     draft = target.with_name(f".{secrets.token_hex(4)}.tmp")

@@ -10,11 +10,10 @@ from pydantic import ValidationError
 
 from ..states import calls, fold, history
 from ..states import events as ev
-from ..states.errors import RunExists, RunNotFound, StoreError
+from ..states.errors import RunExists, RunNotFound, StoreError, explain
 from ..states.run import Call, Run, Setup
-from ..states.standing import can_go_on, requested_stop
+from ..states.standing import can_go_on, is_decided, requested_stop
 from ..states.table import Row, State
-from ..tools.schemas import explain
 from .inputs import checked_run_id
 from .store import Store
 from .store.base import Connection
@@ -133,7 +132,15 @@ def label_of(run: Run[Any]) -> Label:
 
 def standing_of(run: Run[Any]) -> Standing:
     due = run.books.submitted and can_go_on(run)
-    return Standing(run.updated_at, run.state.value, run.reason, run.steps, run.usage.total_tokens, run.cost, int(due))
+    return Standing(
+        run.updated_at,
+        run.state.value,
+        "decided" if is_decided(run) else run.reason,
+        run.steps,
+        run.usage.total_tokens,
+        run.cost,
+        int(due),
+    )
 
 
 def parse(body: str | bytes) -> ev.Event:

@@ -21,7 +21,7 @@ from ..states.run import Call, Content, Run
 from ..tools.running import Ending
 from ..tools.threads import in_thread
 from . import originals, portable
-from .comparing import as_sent, first_difference
+from .comparing import ABSENT, as_sent, first_difference
 from .effects import attempt
 from .loop import drive
 from .planner import Planner, judge
@@ -49,10 +49,9 @@ async def replay(
     deps: Any = None,
     prompt: Content | None = None,
 ) -> Run[Any]:
-    if isinstance(source, Run):
-        recording = await in_thread(portable.from_store, store, source.id)
-    else:
-        recording = await in_thread(portable.read, source)
+    recording = await in_thread(
+        portable.find, store, source.id if isinstance(source, Run) else source, isinstance(source, Run)
+    )
     named = set() if isinstance(live_tools, bool) else {live_tools} if isinstance(live_tools, str) else {*live_tools}
     if unknown := named - {name for member in spec.family() for name in member.tools}:
         raise InvalidInput(f"live_tools names {sorted(unknown)}, which the agent does not have.")
@@ -207,7 +206,8 @@ class Tape:
 
     def _compare(self, where: str, recorded: Any, today: Any) -> None:
         if found := first_difference(where, recorded, today, self._options.same_text):
-            self._fail(f"{found.where} has changed.\n{found.diff('recorded', 'today')}\n")
+            how = "is gone" if found.new is ABSENT else "is new" if found.old is ABSENT else "has changed"
+            self._fail(f"{found.where} {how}.\n{found.diff('recorded', 'today')}\n")
 
     def _diverge(self, today: str) -> NoReturn:
         unused = sum(isinstance(event, ev.Replied) for event in self._events[self._next :])
@@ -215,11 +215,13 @@ class Tape:
         self._fail(f"the recording {_summary(self.peek(), self.run)}, but {today}.{rest}")
 
     def _fail(self, what: str) -> NoReturn:
+        names = (self.run.agent, self._spec.name)
+        other = " It was recorded by the agent {!r}, and this is {!r}.".format(*names) if names[0] != names[1] else ""
         step = self.run.steps + (not self.run.calls and not self.run.at_rest)
         gap = "" if what.endswith("\n") else " "
         raise ReplayMismatch(
             f"Replay of run {self.run.id!r} differs at step {step}, in the state {self.run.state}: "
-            f"{what}{gap}If the change is meant, record the run again."
+            f"{what}{gap}If the change is meant, record the run again.{other}"
         )
 
 

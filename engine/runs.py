@@ -37,6 +37,7 @@ class RunInfo:
     title: str
     state: State
     reason: str | None
+    """The run's, or `decided` for a paused run whose calls wait no longer."""
     steps: int
     tokens: int
     cost: float | None
@@ -47,6 +48,8 @@ class RunInfo:
     """A process is driving it now."""
     queued: bool
     """It waits for a worker."""
+    submitted: bool
+    """The workers are to drive it, or to take it over."""
 
     @property
     def interrupted(self) -> bool:
@@ -106,6 +109,7 @@ class Runs:
             updated_at=row["updated"],
             events=row["seq"],
             live=live,
+            submitted=bool(row["due"]),
             queued=bool(row["due"]) and row["owner"] is None,
         )
 
@@ -133,17 +137,17 @@ class Runs:
         return originals.find(self.store, inputs.checked_run_id(run_id), call)
 
     def follow(self, run_id: str, *, timeout: float | None = None) -> Iterator[ev.Event]:
-        """The journal so far, then each new event, until the run rests."""
+        """The journal so far, then each new event, until the run rests or its driver is gone for good."""
         seq, deadline = 0, None if timeout is None else time.monotonic() + timeout
         while True:
             for event in records.read_events(self.store, inputs.checked_run_id(run_id), seq):
                 seq += 1
                 yield event
             now = self.info(run_id)
-            if now.events <= seq and not (now.state in WORKING or now.queued):
+            if now.events <= seq and not (now.live or now.submitted):
                 return
             if deadline is not None and time.monotonic() > deadline:
-                raise RunNotFinished(f"Run {run_id!r} has not come to rest in {timeout:g} s. Is anything driving it?")
+                raise RunNotFinished(f"Run {run_id!r} has not come to rest in {timeout:g} s. Is a worker running?")
             time.sleep(POLL_SECONDS)
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
@@ -261,11 +265,11 @@ class Runs:
 
     def export(self, run_id: str, path: portable.PathLike, *, redact: bool | Rule | Iterable[Rule] = True) -> None:
         """Write a run to one file. `redact` adds patterns or functions to the masking; `False` turns it off."""
-        portable.export(self.store, inputs.checked_run_id(run_id), path, self._mask(redact))
+        portable.export(self.store, run_id, path, self._mask(redact))
 
     def export_lines(self, run_id: str, *, redact: bool | Rule | Iterable[Rule] = True) -> Iterator[bytes]:
         """The same as `export` writes, a line at a time."""
-        return portable.lines(self.store, inputs.checked_run_id(run_id), self._mask(redact))
+        return portable.lines(self.store, run_id, self._mask(redact))
 
     def _mask(self, redact: bool | Rule | Iterable[Rule]) -> Callable[[str], str] | None:
         return None if redact is False else masker(() if redact is True else redact, self.secrets())

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from ..states.errors import InvalidInput, InvalidTool
+from ..states.errors import InvalidInput, InvalidTool, explain
 from ..states.history import text_of
 from ..states.limits import Limits
 from ..states.run import Json, Run, Setup
@@ -82,7 +82,7 @@ class Spec:
         try:
             self.parse(text_of(reply["content"]))
         except Exception as error:
-            why: str = plain(schemas.explain(error) if isinstance(error, ValidationError) else repr(error))
+            why: str = plain(explain(error) if isinstance(error, ValidationError) else repr(error))
             return why[:2_000]
         return None
 
@@ -170,6 +170,8 @@ def _without_credentials(server: Json) -> Json:
 
 def _typed(output_type: Any) -> tuple[Json, Callable[[str], Any]]:
     try:
+        if isinstance(output_type, dict | str):
+            raise ValueError("give a type, such as a pydantic model")
         adapter = TypeAdapter(output_type)
         return schemas.to_strict(adapter.json_schema()), adapter.validate_json
     except (ValueError, PydanticUserError) as error:

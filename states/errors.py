@@ -1,5 +1,18 @@
 """The errors that callers catch. A run's own endings are returned, never raised."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+SHOWN_PROBLEMS = 10
+
+
+def explain(error: "ValidationError") -> str:
+    """Pydantic's complaints on one line, without the values, which can be large or secret."""
+    problems = error.errors(include_url=False, include_input=False)[:SHOWN_PROBLEMS]
+    return "; ".join(f"{'.'.join(map(str, p['loc'])) or 'the value'}: {p['msg']}" for p in problems)
+
 
 class StateloopError(Exception):
     """The base of every error that stateloop raises."""

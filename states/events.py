@@ -132,6 +132,8 @@ class CallSuspended(AboutCall):
 
 class CallGated(Decision, AboutCall):
     type: Literal["call-gated"] = "call-gated"
+    error: str | None = None
+    """Why the approval predicate gave no answer."""
 
 
 class CallStarted(Decision, AboutCall):

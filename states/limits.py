@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from .errors import InvalidInput, explain
 
 if TYPE_CHECKING:
     from .run import Run
@@ -34,6 +36,14 @@ class Limits(BaseModel):
     """Text in one tool result."""
     max_reply_chars: Annotated[int, Field(ge=1000)] = 400_000
     """Text in all the results of one reply, shared equally among its calls."""
+
+    if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic gives it.
+
+        def __init__(self, /, **fields):
+            try:
+                super().__init__(**fields)
+            except ValidationError as error:
+                raise InvalidInput(f"Those limits cannot be used: {explain(error)}.") from None
 
     def changes(self) -> dict[str, Any]:
         """The fields that were set on purpose."""

@@ -18,6 +18,10 @@ def waiting_reason(run: Run[Any]) -> Reason | None:
     return "in-doubt" if "in-doubt" in reasons else "approval" if reasons else None
 
 
+def is_decided(run: Run[Any]) -> bool:
+    return run.reason in ("approval", "in-doubt") and not run.pending
+
+
 def can_go_on(run: Run[Any]) -> bool:
     """Whether a driver would get anywhere without a person's word."""
     if run.at_rest and run.books.held:

@@ -122,6 +122,7 @@ def test_ids_that_repeat_do_not_confuse_calls(make):
     [
         lambda: Agent(params={"max_tokens": 5}),
         lambda: Agent(params={"x": object()}),
+        lambda: Limits(max_step=1),
         lambda: Agent(on_doubt="retry"),
         lambda: Agent(client="sk-not-a-client"),
         lambda: Agent(store="mysql://x"),

@@ -40,7 +40,7 @@ class Terminal:
 
     def __init__(self, *arguments):
         self.screen, (self.fd, other) = "", pty.openpty()
-        env = os.environ | {"TERM": "xterm"}
+        env = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
         self.process = start("-m", "stateloop", *arguments, stdin=other, stdout=other, stderr=other, env=env)
         os.close(other)
 
@@ -53,7 +53,9 @@ class Terminal:
         until(has_appeared)
         self.screen = self.screen.partition(text)[2]
         if answer is not None:
+            self.screen = ""
             os.write(self.fd, answer.encode())
+            self.expect("\x1b[?2004l")  # The prompt has ended.
 
 
 def test_the_answer_goes_to_stdout_and_progress_to_stderr(api):
@@ -147,6 +149,8 @@ def test_every_verb_on_one_run(api, store, monkeypatch):
     assert all(part in shown for part in ("step 2", "raise ValueError(text)", "stateloop approve r c", "--result e"))
     assert len(cli("show", "r", "--result", "e").stdout) == len("ValueError: \n") + 150_000
     assert (data("show", "r", "--step", "1")["steps"], data("list", "--state", "paused")[0]["id"]) == (1, "r")
+    assert cli("export", "r", "app.py").returncode == 2
+    assert cli("export", "r", "-").stdout.startswith('{"stateloop":1')
     assert data("pause", "r")["reason"] == "requested"
     assert data("deny", "r", "c", "--reason", "no")["pending"] == []
     assert data("limits", "r", "--max-cost", "5")["limits"]["max_cost"] == 5
@@ -201,7 +205,7 @@ def test_a_terminal_gets_a_spinner_streaming_and_inline_approvals(api):
         ("[l]ater:", "e\n"),
         ("JSON", "{\n"),
         ("not valid JSON", "e\n"),
-        ("one line", '{"amount": 30}\n'),
+        ('"amount": 3}', "\x1b[D0\n"),
     ]:
         terminal.expect(prompt, answer)
     terminal.expect("finished:")
@@ -211,14 +215,14 @@ def test_a_terminal_gets_a_spinner_streaming_and_inline_approvals(api):
 def test_a_chat_can_be_left_and_picked_up_again(api):
     api.script("Hello", call("refund", amount=5), "Done")
     first = Terminal("chat", "c", "--app", "app.py")
-    first.expect("you> ", "Hi\n")
-    first.expect("you> ", "Refund 5\n")
+    first.expect("you>", "Hi\n")
+    first.expect("you>", "Refund 5\n")
     first.expect("[l]ater:", "l\n")
-    first.expect("you> ", "\x04")
+    first.expect("you>", "\x04")
     first.expect("stateloop chat c --app app.py")
     second = Terminal("chat", "c", "--app", "app.py")
     second.expect("[l]ater:", "y\n")
-    second.expect("you> ", "/quit\n")
+    second.expect("you>", "/quit\n")
     assert (first.process.wait(), second.process.wait(), Runs().get("c").output, lines("ledger")) == (
         0,
         0,
@@ -258,3 +262,9 @@ def test_the_demo_needs_no_key_and_shows_a_cap_and_a_kill(monkeypatch):
     assert all(part in done.stdout for part in ("scripted", "is 819.4", "Collison", "$14.48", "in the ledger: 1"))
     assert all(part in done.stderr for part in ("capped (max-steps)", "Killed process", "paused (in-doubt)"))
     assert [info.state for info in Runs("demo.db").list()] == ["finished"] * 3
+
+
+def test_what_a_tool_prints_stays_out_of_a_piped_answer(api):
+    write("noisy.py", "import stateloop\ndef debug(): print('DEBUG')\nagent = stateloop.Agent(tools=[debug])")
+    api.script(call("debug"), "ok")
+    assert json.loads(cli("run", "go", "--app", "noisy.py", "--json").stdout)["output"] == "ok"

@@ -152,7 +152,7 @@ def test_hostile_text_is_inert(api, agent, serve, page):
     assert "\u202e" not in page.content()
     assert all(url.startswith(link.partition("?")[0]) for url in fetched)
     page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360, 10)
 
 
 def test_nothing_is_served_or_changed_without_the_token_the_host_and_the_origin(api, agent, serve):

@@ -81,7 +81,8 @@ async def _large(amount):
 @pytest.mark.parametrize(
     "predicate",
     [lambda amount: amount > 100, lambda arguments: arguments["amount"] > 100, _large,
-     lambda currency, **rest: currency == "EUR" and rest["amount"] > 100, lambda amount: amount > 100 and 1 / 0],
+     lambda currency, **rest: currency == "EUR" and rest["amount"] > 100, lambda amount: amount > 100 and 1 / 0,
+     lambda amount: amount > 100 and None],
 )  # fmt: skip
 def test_a_predicate_sees_validated_arguments_and_an_error_never_means_yes(make, bank, predicate):
     agent = make(

@@ -66,6 +66,7 @@ def test_three_refunds_and_a_kill(api, store, spawn):
     driver.wait()
     Path("go-on").touch()
     assert "interrupted" in cli("list").stdout
+    assert "was interrupted during refund, look" in cli("show", "r", "--follow").stdout
     assert cli("resume", "--all", "--app", "app:agent").returncode == 3
     (doubt,) = [call for call in Runs().get("r").pending if call.name == "refund"]
     assert cli("resolve", "r", doubt.id, "--result", "it went through").returncode == 0
@@ -200,6 +201,7 @@ def test_a_call_before_an_approval_is_not_repeated_by_the_process_that_resumes(a
     paused = json.loads(cli("run", "go", "--app", "app:agent", "--id", "r", "--json").stdout)
     assert cli("approve", "r", paused["pending"][0]["id"], "--input", '{"order": "c"}').returncode == 0
     assert cli("approve", "r", paused["pending"][0]["id"]).returncode == 2
+    assert Runs().info("r").reason == "decided"
     assert (python("app.py", "r").stdout, lines("ledger")) == ("finished\n", ["a", "c"])
 
 

@@ -76,11 +76,17 @@ def _variadic(*items: int): ...
 def _keywords(**options: int): ...
 def _unknown_type(x: NotDefined): ...  # noqa: F821
 def _no_schema(x: threading.Thread): ...
+async def _yields():
+    yield
+
+
 def _method(self, x: int): ...
 def größe(x: int): ...
 
 
-@pytest.mark.parametrize("function", [_variadic, _keywords, _unknown_type, _no_schema, _method, größe, lambda x: x])
+@pytest.mark.parametrize(
+    "function", [_variadic, _keywords, _unknown_type, _no_schema, _yields, _method, größe, lambda x: x]
+)
 def test_a_signature_that_the_api_cannot_take_fails_at_definition(function):
     with pytest.raises(InvalidTool, match=function.__name__):
         Agent(tools=[function])
@@ -95,6 +101,8 @@ def test_a_signature_that_the_api_cannot_take_fails_at_definition(function):
         (lambda: [Tool(WEATHER | {"input_schema": {"type": "object", "anyOf": []}}, print)], "'weather'.*anyOf"),
         (lambda: [Tool(WEATHER | {"input_schema": {"type": "object", "required": 3}}, print)], "not valid"),
         (lambda: [Tool(WEATHER, lambda city: 1, approval=lambda town: town == "Oslo")], "approval predicate"),
+        (lambda: [Agent()], "as_tool"),
+        (lambda: [tool(print, description="x")], "docstring"),
         (lambda: [42], "not a function"),
     ],
 )

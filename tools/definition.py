@@ -81,8 +81,10 @@ class Tool(Generic[P, R]):
         try:
             if not isinstance(name, str) or not NAME.fullmatch(name):
                 raise ValueError(f"its name must match {NAME.pattern}; give one with `name`")
-            if timeout is not None and not timeout > 0:
-                raise ValueError("its timeout must be above zero, or None")
+            if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+                raise ValueError("its timeout must be a number of seconds above zero, or None")
+            if inspect.isasyncgenfunction(function):
+                raise ValueError("it yields its result; return a list instead")
             self.name: str = name
             self.definition: Json = plain(definition)
             # The API knows the schemas of its own client tools, such as bash and memory.
@@ -159,6 +161,11 @@ def tool(
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, *, name: str | None = None, strict: bool = False, **options: Unpack[Options]) -> Any:
     """Make a tool of a typed function, or set options on an existing tool or one of the SDK's."""
+    if isinstance(function, str) or (options.keys() - Options.__annotations__.keys()):
+        raise InvalidTool(
+            f"tool() takes a function, and the options name, strict, {', '.join(Options.__annotations__)}. "
+            "The description is the function's docstring."
+        )
     if function is None:
         return partial(tool, name=name, strict=strict, **options)
     validate = None
@@ -173,6 +180,8 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
         elif callable(function):
             offered = [p for p in schemas.parameters(function) if not _is_context(function, p)]
             definition, validate = schemas.from_signature(function, offered)
+        elif hasattr(function, "as_tool"):
+            raise ValueError("it is an agent; pass its as_tool()")
         else:
             raise ValueError("it is not a function, a Tool, an SDK tool or a server tool's dict")
         definition = {"name": label} | definition | {"name": label}

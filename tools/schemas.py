@@ -13,10 +13,11 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
+from ..states.errors import SHOWN_PROBLEMS, explain
+
 Json = dict[str, Any]
 Validator = Callable[[Any], Json]
 PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-SHOWN_PROBLEMS = 10
 
 
 class _Untitled(GenerateJsonSchema):
@@ -86,11 +87,6 @@ def from_signature(function: Callable[..., Any], offered: list[inspect.Parameter
 
     description = "\n\n".join(part for part in (doc.short_description, doc.long_description) if part)
     return {"description": description, "input_schema": schema}, validate
-
-
-def explain(error: ValidationError) -> str:
-    problems = error.errors(include_url=False, include_input=False)[:SHOWN_PROBLEMS]
-    return "; ".join(f"{'.'.join(map(str, p['loc'])) or 'the value'}: {p['msg']}" for p in problems)
 
 
 def check_for_api(schema: Any) -> None:

@@ -1,5 +1,6 @@
 """The one encoder: any Python value to strict JSON data, so that live and resumed runs see the same thing."""
 
+import inspect
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -64,8 +65,9 @@ def _simplify(value: Any) -> Any:
 
 def _as_text(value: Any) -> str:
     kind: Any = type(value)
-    if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
-        raise ValueError(f"a {kind.__name__} has no JSON or text form")
+    is_unstarted = inspect.isawaitable(value) or inspect.isasyncgen(value)
+    if is_unstarted or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
+        raise ValueError(f"the type {kind.__name__} has no JSON or text form")
     return well_formed(str(value))
 
 

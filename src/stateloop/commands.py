@@ -1,9 +1,11 @@
 """The command lines that carry a run on, for the terminal and the inspector to print."""
 
+import os
 import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from .engine.model import NOT_FOUND_HINT
 from .engine.store import Store, is_default
 from .states.run import Run
 from .states.table import CAPPED
@@ -35,10 +37,13 @@ class Commands:
                 lines += [self.line("approve", ids), self.line("deny", ids)]
             else:
                 lines.append(self.line("resolve", ids, "--result", "WHAT_HAPPENED") + "  # or --error, --retry")
-        options = ["--app", "YOUR_FILE.py"] if self.agent_options is None and run.agent != BUILT_IN else []
+        is_named = self.agent_options is not None or run.agent == BUILT_IN or os.environ.get("STATELOOP_APP")
+        options = [] if is_named else ["--app", "YOUR_FILE.py"]
         if run.state == CAPPED and run.reason and run.reason != "context":
             limit = getattr(run.limits, run.reason.replace("-", "_"))
             options += [f"--{run.reason}", str(limit * 2)] if limit else []
         elif run.reason in ("cancelled", "refusal") and not run.books.has_news:
             options += ["--message", "WHAT_NEXT"]
+        elif NOT_FOUND_HINT in (run.detail or ""):
+            options += [*(["--model", "MODEL"] if run.agent == BUILT_IN else []), "--adopt"]
         return [*lines, self.resume(run.id, *options)]

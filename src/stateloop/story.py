@@ -74,7 +74,7 @@ def narrate(moment: Moment) -> str | None:
         case ev.Stopped():
             return f"stopped ({event.reason}): {event.detail}"
         case ev.CallGated():
-            return f"{name} needs approval"
+            return f"{name} needs approval" + (f", since its predicate failed: {event.error}" if event.error else "")
         case ev.CallWithdrawn():
             return f"{name} was interrupted before it began"
         case ev.CallSuspended():

@@ -154,7 +154,7 @@ def chat(
     from .terminal import DIM, ask, note
 
     agent, run_id, begun = watcher.agent, run_id or new_run_id(), True
-    watcher.asks = True
+    watcher.asks = watcher.chatting = True
     try:
         _check_built_in_fits(watcher, run_id)
         watcher.drive(agent.stream(run_id=run_id))
@@ -189,7 +189,7 @@ def replay(
     from .terminal import say
 
     agent = choose_agent(app, store, model, folder, mcp)
-    replayed = agent.replay(recording if o.is_file(recording) else agent.runs.get(recording), live_tools=live_tools)
+    replayed = agent.replay(recording, live_tools=live_tools)
     if as_json:
         print_run_json(replayed)
     else:

@@ -1,5 +1,6 @@
 """The verbs that copy runs and keep the store tidy."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +24,7 @@ def _done(text: str, data: Any, as_json: bool) -> None:
 @app.command()
 def export(
     run_id: o.RunId,
-    path: Annotated[Path, Argument(help="The .jsonl file to write.")],
+    path: Annotated[Path, Argument(help="The .jsonl file to write, or - for standard output.")],
     patterns: Annotated[list[str] | None, Option("--redact", help="Also mask this regular expression.")] = None,
     exact: Annotated[bool, Option("--no-redact", help="Keep keys and tracebacks.")] = False,
     store: o.Store = None,
@@ -32,7 +33,11 @@ def export(
     """Write a run to one file, with API keys masked."""
     if exact and patterns:
         raise InvalidInput("Give --redact or --no-redact, not both.")
-    o.runs_in(store).export(run_id, path, redact=patterns or not exact)
+    runs, redact = o.runs_in(store), patterns or not exact
+    if str(path) == "-":
+        sys.stdout.buffer.writelines(runs.export_lines(run_id, redact=redact))
+        return
+    runs.export(run_id, path, redact=redact)
     _done(f"Wrote {path}.", {"path": path}, as_json)
 
 

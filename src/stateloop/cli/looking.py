@@ -73,6 +73,7 @@ def show(
     """Print a run's timeline."""
     from ..commands import Commands
     from ..engine.timeline import up_to_step
+    from ..story import activity
     from .reports import Timeline, print_run_json, print_totals, print_ways_on
     from .terminal import say, say_json
 
@@ -83,11 +84,14 @@ def show(
     if as_json:
         print_run_json(runs.wait(run_id) if follow else runs.get(run_id, step=step))
         return
-    info, timeline = runs.info(run_id), Timeline(runs, full)
+    if step is not None and step > runs.info(run_id).steps and not follow:
+        raise InvalidInput(f"Run {run_id!r} has no step {step}.")
+    timeline = Timeline(runs, full)
     run = timeline.print(up_to_step(runs.follow(run_id) if follow else runs.events(run_id), step))
     timeline.open_children(run)
-    print_totals(run)
-    if step is None and run.state != "finished" and (follow or not (info.live or info.queued)):
+    info = runs.info(run_id)
+    print_totals(run, run.reason if step is not None else activity(info))
+    if step is None and run.state != "finished" and (run.pending or not (info.live or info.queued)):
         print_ways_on(run, Commands(runs.store), err=False)
 
 
@@ -135,7 +139,7 @@ def diff(
     from .terminal import say, say_json
 
     runs = o.runs_in(store)
-    found = parting(*[portable.read(name).events if o.is_file(name) else runs.events(name) for name in (first, second)])
+    found = parting(*[portable.find(runs.store, name).events for name in (first, second)])
     if as_json:
         say_json(found)
     elif found:

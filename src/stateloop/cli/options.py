@@ -1,6 +1,5 @@
 """The app, and the options that verbs share."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,9 +57,9 @@ def runs_in(store: str | None) -> "Runs":
 
 def limits_from(arguments: dict[str, Any]) -> "Limits":
     """The limits among a verb's arguments."""
-    from ..engine.inputs import checked_limits
+    from ..states.limits import Limits
 
-    return checked_limits({k: value for k, value in arguments.items() if k.startswith("max_") and value is not None})
+    return Limits(**{k: value for k, value in arguments.items() if k.startswith("max_") and value is not None})
 
 
 def parse_age(text: str) -> timedelta:
@@ -70,14 +69,22 @@ def parse_age(text: str) -> timedelta:
     return timedelta(**{UNITS[found[2]]: float(found[1])})
 
 
-def is_file(name: str) -> bool:
-    """Whether an argument that may be a run id names a recording."""
-    return name.endswith(".jsonl") or os.path.isfile(name)
-
-
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError:
         raise InvalidInput(f"This needs the `{extra}` extra: pip install '.[{extra}]' in a clone.") from None
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("stateloop"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+    pass

@@ -13,6 +13,7 @@ from ..states import events as ev
 from ..states import history
 from ..states.errors import RunNotFound
 from ..states.run import Run
+from ..states.standing import is_decided
 from ..states.table import FINISHED
 from ..story import as_json, duration, money, narrate, plural, shorten, user_words
 from .terminal import COLOURS, DIM, say, say_json
@@ -30,16 +31,20 @@ def print_run_json(run: Run[Any]) -> None:
     say_json(run.model_dump(mode="json", exclude={"books", "calls"}) | {"pending": run.pending, "output": output})
 
 
+def _standing(run: Run[Any]) -> str:
+    if not run.at_rest:
+        cut = ", ".join(call.name for call in run.calls if call.status == "started")
+        return "was interrupted" + (f" during {cut}" if cut else "")
+    if is_decided(run):
+        return "has all its decisions"
+    reason = f" ({run.reason})" if run.reason else ""
+    return f"is {run.state}{reason}" + (f": {run.detail.rstrip('.')}" if run.detail else "")
+
+
 def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
     *decisions, resume = commands.ways_on(run)
     if not decisions:
-        reason = f" ({run.reason})" if run.reason else ""
-        detail = f": {run.detail.rstrip('.')}" if run.detail and run.reason not in ("approval", "in-doubt") else ""
-        say(
-            f"Run {run.id} is {run.state}{reason}{detail}. Go on with: {resume}",
-            COLOURS.get(run.state),
-            err=err,
-        )
+        say(f"Run {run.id} {_standing(run)}. Go on with: {resume}", COLOURS.get(run.state), err=err)
         return
     say(f"Run {run.id} is waiting for a person:", "yellow", err=err)
     for call in run.pending:
@@ -47,9 +52,9 @@ def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
     say("\n  ".join(["Decide, then resume:", *decisions, resume]), DIM, err=err)
 
 
-def print_totals(run: Run[Any]) -> None:
+def print_totals(run: Run[Any], activity: str | None) -> None:
     usage = run.usage
-    say(f"\n{run.id}: {run.state}" + (f" ({run.reason})" if run.reason else ""), COLOURS.get(run.state))
+    say(f"\n{run.id}: {run.state}" + (f" ({activity})" if activity else ""), COLOURS.get(run.state))
     say(
         f"{plural(run.steps, 'step')} on {run.setup.model}, {duration(run.seconds)} of work, cost {money(run.cost)}\n"
         f"{usage.total_input_tokens:,} tokens in, {usage.output_tokens:,} out; "

@@ -26,7 +26,7 @@ def report(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
     say(done)
     info = runs.info(run.id)
     if info.live or info.queued:
-        note("Its driver will take this up." if info.live else "A worker will take this up.")
+        note("Its driver will take this up." if info.live else "It is queued for `stateloop worker`.")
     elif not needs_message(run):
         print_ways_on(run, Commands(runs.store))
 

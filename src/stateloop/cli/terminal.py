@@ -1,14 +1,19 @@
 """All printing goes through here, so that no text from a model or a tool can act on the terminal."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import typer
 from pydantic_core import to_jsonable_python
 
 from ..tools.values import inert
+
+if TYPE_CHECKING:
+    from prompt_toolkit import PromptSession
 
 COLOURS = {"finished": "green", "paused": "yellow", "capped": "magenta", "failed": "red"}
 DIM = "bright_black"
@@ -28,18 +33,32 @@ def say_json(value: Any, indent: int | None = 2) -> None:
 
 
 def say_table(header: Sequence[str], rows: Iterable[tuple[Sequence[str], str | None]]) -> None:
-    """Each row comes with a colour. Ids are never cut or wrapped, so that they can be copied."""
-    from rich.cells import cell_len
+    """Each row comes with a colour. On a terminal the last columns are cropped, so that no id is wrapped."""
+    from rich.cells import cell_len, set_cell_size
 
     lines = [([" ".join(inert(cell).split()) for cell in cells], colour) for cells, colour in [(header, DIM), *rows]]
     widths = [max(cell_len(cells[column]) for cells, _ in lines) for column in range(len(header))]
     for cells, colour in lines:
         padded = [cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
-        say("  ".join(padded).rstrip(), colour)
+        line = "  ".join(padded)
+        say((set_cell_size(line, shutil.get_terminal_size().columns) if sys.stdout.isatty() else line).rstrip(), colour)
 
 
-def ask(question: str) -> str | None:
-    """A line from the person at the terminal, or `None` at the end of input."""
-    say(question, end="", err=True)
-    line = sys.stdin.readline()
-    return line.strip() if line else None
+def ask(question: str, default: str = "") -> str | None:
+    """A line from the person, or `None` at the end of input. A terminal gets editing, history and whole pastes."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        say(question, end="", err=True)
+        line = sys.stdin.readline()
+        return line.strip() if line else None
+    try:
+        return _prompter(question).prompt(default=default).strip()
+    except EOFError:
+        return None
+
+
+@cache
+def _prompter(question: str) -> "PromptSession[str]":
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.output import create_output
+
+    return PromptSession(question, output=create_output(sys.stderr))

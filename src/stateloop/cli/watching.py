@@ -1,8 +1,9 @@
 """Driving a run in front of a person: progress as it happens, questions inline, and the way on at the end."""
 
+import json
 import sys
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,12 +35,13 @@ class Watcher:
     as_json: bool = False
     asks: bool = field(default_factory=lambda: sys.stdin.isatty() and sys.stderr.isatty())
     explains: bool = True
+    chatting: bool = False
     _mid_line: bool = False
     _answer_shown: bool = False
 
     def drive(self, stream: Generator[Any, None, None]) -> int:
         """Returns the exit code."""
-        resume_hint.set(lambda run_id: f"\nInterrupted, and saved. Go on with: {self.commands.resume(run_id)}")
+        resume_hint.set(self._hint)
         run = self._watch(stream)
         while run.reason == "approval" and self.asks and not self.as_json:
             if not all(_ask_about(self.agent.runs, run, call) for call in run.pending):
@@ -48,6 +50,9 @@ class Watcher:
             run = self._watch(self.agent.stream(run_id=run.id))
         return self.report(run)
 
+    def _hint(self, run_id: str) -> str:
+        return "Interrupted, and saved." + ("" if self.chatting else f" Go on with: {self.commands.resume(run_id)}")
+
     def _watch(self, stream: Generator[Any, None, None]) -> Run[Any]:
         # In a pipe, stdout gets the whole answer and nothing else, since text cannot be taken back.
         streams = sys.stdout.isatty() and not self.as_json
@@ -55,7 +60,8 @@ class Watcher:
         wheel = Spinner("dots", "waiting for the model")
         spinner = Live(wheel, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
         self._answer_shown = False
-        with closing(stream):
+        # What tools print must not mix with an answer that another program reads.
+        with closing(stream), redirect_stdout(sys.stdout if streams else sys.stderr):
             try:
                 while True:
                     if console.is_terminal and not self._mid_line:
@@ -90,7 +96,8 @@ class Watcher:
             return
         self._end_line()
         match update:
-            case updates.StateChanged() if update.state != FAILED:  # A failure gets one line, at the end.
+            # A failure gets one line, at the end.
+            case updates.StateChanged() if update.state != FAILED and not self.chatting:
                 note(f"{update.source} → {update.state} ({update.reason or update.trigger})", DIM)
             case updates.CallStarted():
                 note(shorten(f"▸ {update.name}({as_json(update.input)})", LINE_CHARS), "cyan")
@@ -106,10 +113,10 @@ class Watcher:
             print_run_json(run)
         elif run.state == FINISHED and not self._answer_shown:
             say(run.text)
-        if run.state == FINISHED:
+        if run.state == FINISHED and not self.chatting:
             figures = f"{plural(run.steps, 'step')}, {run.usage.total_tokens:,} tokens, cost {money(run.cost)}"
             note(f"{run.id} finished: {figures}", DIM)
-        elif self.explains:
+        elif run.state != FINISHED and self.explains:
             print_ways_on(run, self.commands)
         return exit_code(run)
 
@@ -126,7 +133,7 @@ def _ask_about(runs: Runs, run: Run[Any], call: Pending) -> bool:
             elif choice in ("n", "no"):
                 runs.deny(run.id, call.id, reason=ask("Reason (optional): "), step=run.steps)
             elif choice in ("e", "edit"):
-                edited = checked_arguments(ask("New arguments, as JSON on one line: ") or "")
+                edited = checked_arguments(ask("New arguments, as JSON: ", json.dumps(call.input)) or "")
                 runs.approve(run.id, call.id, input=edited, step=run.steps)
             elif choice in ("l", "later"):
                 return False

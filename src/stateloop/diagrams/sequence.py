@@ -99,8 +99,8 @@ def arrows(events: Iterable[ev.Event]) -> list[Arrow]:
 
 
 def _entities(text: str, opener: str) -> str:
-    """Everything but letters, digits and spaces by its number, so that no text can become syntax."""
-    return "".join(c if c.isalnum() or c == " " else f"{opener}{ord(c)};" for c in text) or "-"
+    """Everything but letters, digits and a few harmless marks by its number, so that no text can become syntax."""
+    return "".join(c if c.isalnum() or c in " .,_()?!=/" else f"{opener}{ord(c)};" for c in text) or "-"
 
 
 def mermaid(events: Iterable[ev.Event]) -> str:

@@ -69,6 +69,8 @@ def play(step: Any, request: Json, size: int) -> Json | ScriptedError:
         step = step(request)
     if isinstance(step, ScriptedError):
         return step
+    if isinstance(step, dict) and "type" not in step:
+        raise AssertionError(f"{step!r} is not a step. Use text, call(), reply() or api_error().")
     if not isinstance(step, dict) or step["type"] != "message":
         step = reply(*step) if isinstance(step, list | tuple) else reply(step)
     # Ids depend on the request alone, so that they are the same after a resume in another process.

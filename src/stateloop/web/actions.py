@@ -1,8 +1,11 @@
 """Each button of the page, as one call to `Runs`."""
 
-from ..engine.inputs import checked_arguments, checked_limits
+from typing import Any
+
+from ..engine.inputs import checked_arguments
 from ..engine.runs import Runs
 from ..states.errors import InvalidInput
+from ..states.limits import Limits
 
 Form = dict[str, str]
 
@@ -46,7 +49,8 @@ def act(runs: Runs, form: Form) -> tuple[str, str]:
             runs.send(run_id, text)
             return run_id, "The note is saved."
         case "limits":
-            runs.set_limits(run_id, checked_limits({form.get("limit", ""): text}))
+            changes: dict[str, Any] = {form.get("limit", ""): text}
+            runs.set_limits(run_id, Limits(**changes))
             return run_id, "The limit is changed."
         case "fork":
             return runs.fork(run_id, step=step).id, f"This is a fork of {run_id}."

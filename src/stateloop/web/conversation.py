@@ -118,7 +118,8 @@ def _add(step: Step, moment: Moment, run: Run[Any]) -> None:
             view.began = event.at
         elif isinstance(event, ev.CallEnded | ev.CallDoubted):
             view.ended, view.seconds, view.traceback = event.at, event.seconds, event.traceback
-    if (line := narrate(moment)) and not isinstance(event, ev.CallGated) and line != "resumed":
+    is_routine = isinstance(event, ev.CallGated) and not event.error
+    if (line := narrate(moment)) and not is_routine and line != "resumed":
         step.after.append(("event", line))
     if words := user_words(event):
         step.after.append(("user", words))
