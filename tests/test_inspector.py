@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from helpers import by_turn, lines, start, write
+from helpers import by_turn, lines, start, until, write
 from playwright.sync_api import expect
 
 from stateloop import Agent, Limits, Runs
