@@ -167,6 +167,7 @@ def by_runs(url):
                 )
 
         runs.store.write(fill)
+        runs.store.writer.stop_if_idle()  # An open connection would make the first store look quicker.
         operations = {
             "`list`": runs.list,
             "`list(state=)`, none matching": lambda: runs.list(state="paused"),

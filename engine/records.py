@@ -17,7 +17,7 @@ from ..states.table import Row, State
 from .inputs import checked_run_id
 from .store import Store
 from .store.base import Connection
-from .store.tables import Entry, Head, Label, Standing, Tables
+from .store.tables import Entry, Head, Label, Standing, Tables, phase_of
 
 PAGE_EVENTS = 256
 TITLE_CHARS = 120
@@ -140,6 +140,7 @@ def standing_of(run: Run[Any]) -> Standing:
         run.usage.total_tokens,
         run.cost,
         int(due),
+        phase_of(run.state),
     )
 
 

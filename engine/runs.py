@@ -21,6 +21,7 @@ from . import controls, forking, inputs, originals, portable, records, stats, ti
 from .redaction import Rule, masker
 from .store import Location, open_store
 from .store.base import Connection
+from .store.tables import phase_of
 
 POLL_SECONDS = 0.1
 PRUNE_BATCH = 200
@@ -87,6 +88,7 @@ class Runs:
         if not (0 < limit < 2**31 and 0 < page < 2**31):
             raise InvalidInput("`limit` and `page` start at 1.")
         conditions = {
+            "phase = ?": state and phase_of(state),
             "state = ?": state and str(state),
             "reason = ?": reason and inputs.checked_name("A reason", reason),
             "agent = ?": agent and inputs.checked_name("An agent's name", agent),

@@ -335,10 +335,10 @@ def test_listings_and_statistics_read_only_what_they_show():
         tables._db.set_trace_callback(statements.append)
         for conditions in (
             {},
-            {"state = ?": "paused"},
+            {"phase = ?": "paused"},
             {"agent = ?": "a"},
             {"created >= ?": 1},
-            {"state = ?": "paused", "reason = ?": "approval"},
+            {"phase = ?": "paused", "reason = ?": "approval"},
         ):
             tables.listing(conditions, 50, 0)
         tables.measures(1, 2)

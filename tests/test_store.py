@@ -162,7 +162,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
         def act(n: int): return effects.append(n) or "x" * 20_000
         model = ScriptedModel(lambda r: call("act", n=n) if (n := len(tool_results(r))) < 20 else "ok")
         agent = Agent(tools=[act], client=model, on_doubt="tell-model")
-        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, -1))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, -1))
         try:
             agent.run("go", run_id="r")
         except StoreError as error:
@@ -178,6 +178,7 @@ def test_a_store_that_is_deleted_in_use_is_not_written_into_the_void(tmp_path):
         for file in tmp_path.glob("gone.db*"):
             if file.is_file():
                 file.unlink()
+        until(Path("gone.db").exists)  # The writer has noticed.
 
     with pytest.raises(RunNotFound):
         agent_of(effect=remove, store="gone.db").run("go")

@@ -28,10 +28,10 @@ PASSING_STATES = ("08", "57P", "40", "25P03", "53300")
 ADVANCE = """PREPARE advance (json, json) AS
     WITH moved AS (
         UPDATE runs r SET updated = n.updated, state = n.state, reason = n.reason, steps = n.steps,
-            tokens = n.tokens, cost = n.cost, seq = n.seq + n.count,
+            tokens = n.tokens, cost = n.cost, phase = n.phase, seq = n.seq + n.count,
             due = CASE WHEN n.release THEN n.due ELSE r.due END, owner = CASE WHEN NOT n.release THEN r.owner END
         FROM json_to_recordset($1) n (id text, count int, release bool, seq int, epoch int, owner text,
-            updated float8, state text, reason text, steps int, tokens bigint, cost float8, due int)
+            updated float8, state text, reason text, steps int, tokens bigint, cost float8, due int, phase text)
         WHERE r.id = n.id AND (r.seq, r.epoch, r.owner) IS NOT DISTINCT FROM (n.seq, n.epoch, n.owner)
         RETURNING r.id),
     added AS (

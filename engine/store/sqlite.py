@@ -18,6 +18,14 @@ from .locks import PENDING_BYTE, SHARED_BYTES, WAL_IN_USE_BYTE, Locks
 APPLICATION_ID = int.from_bytes(b"stlp")
 BUSY_SECONDS = 60.0
 IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+SETTINGS = (
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS a plain fsync does not reach the disk.
+    "secure_delete = ON",
+    # A commit touches a few small rows, and a log that is reused syncs faster than one that grows.
+    "page_size = 2048",
+    "wal_autocheckpoint = 400",
+)
 WAYS_ON = {
     sqlite3.SQLITE_FULL: "Free some disk space, then resume",
     sqlite3.SQLITE_IOERR: "Check the disk and its free space, then resume",
@@ -75,10 +83,19 @@ class _FileConnection(_Connection):
         self._on_close.callback(self._db.close)
 
     def transaction(self, only_advances: bool = False) -> Any:
+        if not only_advances:  # A run that is under way finds out through `lengths`.
+            self._check_file()
+        return super().transaction()
+
+    def lengths(self, owner: str) -> dict[str, int]:
+        self._check_file()
+        return super().lengths(owner)
+
+    def _check_file(self) -> None:
+        """Commits to a file that has lost its name would succeed and be gone."""
         with suppress(FileNotFoundError):
             if self._path.stat().st_ino == self._inode:
-                return super().transaction()
-        # Commits to a file that has lost its name would succeed and be gone.
+                return
         raise Disconnected(f"The store {self._path} was deleted or replaced while in use.")
 
     def appear(self, owner: str) -> None:
@@ -194,8 +211,7 @@ class SqliteStore(_Sqlite):
             application, version, objects = connection.execute(IDENTITY).fetchone()
         if application != APPLICATION_ID and (application or version or objects):
             raise StoreError(f"{self.name} is another program's database. Choose another path for the store.")
-        # fullfsync matters on macOS only, where a plain fsync does not reach the disk.
-        for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+        for setting in SETTINGS:
             connection.execute(f"PRAGMA {setting}")
         if version:
             self.check_format(version)

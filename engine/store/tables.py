@@ -9,16 +9,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...states.events import FORMAT
+from ...states.table import WORKING
 
 SCHEMA = (
     """CREATE TABLE runs (
         id TEXT NOT NULL PRIMARY KEY, agent TEXT, parent TEXT, title TEXT NOT NULL,
         created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
         state TEXT NOT NULL, reason TEXT, steps INTEGER NOT NULL, tokens BIGINT NOT NULL,
-        cost DOUBLE PRECISION, due INTEGER NOT NULL,
+        cost DOUBLE PRECISION, due INTEGER NOT NULL, phase TEXT NOT NULL,
         seq INTEGER NOT NULL, epoch INTEGER NOT NULL, owner TEXT)""",
     "CREATE INDEX runs_by_age ON runs (created) WHERE parent IS NULL",
-    "CREATE INDEX runs_by_state ON runs (state, created) WHERE parent IS NULL",
+    "CREATE INDEX runs_by_phase ON runs (phase, created) WHERE parent IS NULL",
     "CREATE INDEX runs_by_agent ON runs (agent, created) WHERE parent IS NULL",
     "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
     "CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL",
@@ -70,6 +71,8 @@ class Standing(NamedTuple):
     cost: float | None
     due: int
     """1 if a worker should drive the run; 2 once that has been passed on to Temporal."""
+    phase: str
+    """The state, or `working` for both working ones, so that a step rewrites no index of this table."""
 
 
 class Head(NamedTuple):
@@ -90,6 +93,10 @@ class Advance(NamedTuple):
     release: bool
 
 
+def phase_of(state: str) -> str:
+    return "working" if state in WORKING else str(state)
+
+
 def _marks(count: int) -> str:
     return ", ".join("?" * count)
 
@@ -97,9 +104,9 @@ def _marks(count: int) -> str:
 LISTED = (*Label._fields, *Standing._fields, *Head._fields)
 _INSERT_RUN = f"INSERT INTO runs ({', '.join(LISTED)}) VALUES ({_marks(len(LISTED))}) ON CONFLICT DO NOTHING"
 _INSERT_EVENT = f"INSERT INTO events (run, seq, {', '.join(Entry._fields)}) VALUES ({_marks(2 + len(Entry._fields))})"
-_SET = "UPDATE runs SET updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?, seq = ?"
+_SET = "UPDATE runs SET seq = ?, updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?"
+_SET_ALL = f"{_SET}, due = ?, phase = ?"
 _FENCE = "WHERE id = ? AND seq = ? AND epoch = ? AND owner = ?"
-_REPLACE = f"{_SET}, due = ?, epoch = ?, owner = ? WHERE id = ?"
 
 
 class Tables(ABC):
@@ -168,17 +175,16 @@ class Tables(ABC):
         done = set()
         for run_id, head, standing, entries, release in batch:
             # Setting a column rewrites its index even if the value is the same.
-            letting_go = f", due = {standing.due:d}, owner = NULL" if release else ""
-            values = (*standing[:-1], head.seq + len(entries), run_id, *head)
-            if self.execute(f"{_SET}{letting_go} {_FENCE}", values).rowcount:
+            sql, values = (f"{_SET_ALL}, owner = NULL", standing[:]) if release else (_SET, standing[:-2])
+            if self.execute(f"{sql} {_FENCE}", (head.seq + len(entries), *values, run_id, *head)).rowcount:
                 self._insert(run_id, head.seq, entries)
                 done.add(run_id)
         return done
 
     def append(self, run_id: str, head: Head, standing: Standing, entries: Sequence[Entry]) -> None:
         """Append after `head.seq` and set the ownership to `head`'s. The caller has locked and checked the row."""
-        seq = head.seq + len(entries)
-        self.execute(_REPLACE, (*standing[:-1], seq, standing.due, head.epoch, head.owner, run_id))
+        sql = f"{_SET_ALL}, epoch = ?, owner = ? WHERE id = ?"
+        self.execute(sql, (head.seq + len(entries), *standing, head.epoch, head.owner, run_id))
         self._insert(run_id, head.seq, entries)
 
     def disown(self, run_id: str, head: Head) -> None:
@@ -242,7 +248,7 @@ class Tables(ABC):
     def index(self, label: Label, standing: Standing, seq: int) -> None:
         """Write a run's row afresh from its journal."""
         self.execute(_INSERT_RUN, (*label, *standing, seq, 1, None))
-        self.execute(f"{_SET}, due = ? WHERE id = ?", (*standing[:-1], seq, standing.due, label.id))
+        self.execute(f"{_SET_ALL} WHERE id = ?", (seq, *standing, label.id))
 
     def remove(self, run_id: str, remember: bool) -> None:
         self.execute("DELETE FROM events WHERE run = ?", (run_id,))
