@@ -1,6 +1,7 @@
 """The model behind one of the SDK's clients. This is the only module that talks to the API."""
 
 import asyncio
+import inspect
 import json
 import os
 import threading
@@ -37,7 +38,7 @@ class SdkModel(Model):
             )
         self._client = client.with_options(max_retries=0)  # The loop retries, where it can be seen and stopped.
         self._original = client  # Its finalizer would close the connections that the copy shares.
-        self._is_async = asyncio.iscoroutinefunction(client.close)
+        self._is_async = inspect.iscoroutinefunction(client.close)
         self._needs_dict = isinstance(client, REWRITING) or bool(client.middleware)
         self.secrets = secrets_in({name: getattr(client, name, None) for name in KEY_NAMES}, client._custom_headers)
         self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}

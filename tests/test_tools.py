@@ -103,6 +103,7 @@ def test_a_signature_that_the_api_cannot_take_fails_at_definition(function):
         (lambda: [Tool(WEATHER, lambda city: 1, approval=lambda town: town == "Oslo")], "approval predicate"),
         (lambda: [Agent()], "as_tool"),
         (lambda: [tool(print, description="x")], "docstring"),
+        (lambda: [tool(Agent(name="a").as_tool(), approval=True)], "where it is made"),
         (lambda: [42], "not a function"),
     ],
 )

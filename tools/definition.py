@@ -172,6 +172,8 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
     label = name or getattr(function, "name", None) or _name_of(function)
     try:
         if isinstance(function, Tool):
+            if type(function) is not Tool:
+                raise ValueError("its options are set where it is made, such as in as_tool()")
             current: Any = {option: getattr(function, option) for option in Options.__annotations__}
             options = current | options
             definition, validate, function = function.definition, function._validate, function.function
