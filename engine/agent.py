@@ -13,8 +13,9 @@ from ..tools.definition import Tool
 from . import blocking
 from .inputs import checked_content, checked_message, checked_name, checked_run_id, limit_changes, new_run_id
 from .model import Model
+from .orders import Order, submit
 from .runs import Runs
-from .session import Order, Session, submit
+from .session import Session
 from .spec import OnDoubt, SubAgent, make_spec
 from .store import Location
 from .updates import Update

@@ -2,13 +2,14 @@
 
 import secrets
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ..states import events as ev
 from ..states.errors import InvalidInput
 from ..states.run import Content, Run
 from .inputs import checked_result
-from .records import label_of, read_events, stamped, standing_of, taken, to_entries
+from .records import insert, read_events, stamped, taken, to_entries
 from .store import Store
 from .timeline import trace_of, up_to_step
 
@@ -34,6 +35,6 @@ def fork(store: Store, run_id: str, step: int | None, new_id: str, results: Mapp
     forked = ev.Forked(run_id=new_id, nonce=secrets.token_hex(12), effects=effects, results=replaced or None)
     # The copied calls are left out of the statistics, where the original already has them.
     run, entries = to_entries([*kept, *stamped([forked])], measured=False)
-    if not store.write(lambda tables: tables.create(label_of(run), standing_of(run), entries, None)):
+    if not store.write(partial(insert, run, entries)):
         raise taken(store, new_id)
     return run

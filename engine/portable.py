@@ -19,7 +19,7 @@ from ..states.history import blocks_of
 from ..states.run import Content, Run
 from .inputs import checked_run_id
 from .model import check_shape
-from .records import label_of, not_found, parse, read_events, stamped, standing_of, taken, to_entries
+from .records import insert, not_found, parse, read_events, stamped, taken, to_entries
 from .redaction import map_text
 from .store import Store
 from .store.base import Connection
@@ -211,13 +211,13 @@ def load(store: Store, path: PathLike) -> Run[Any]:
         changes.append(ev.Loaded(nonce=secrets.token_hex(12), parent=parent, redacted=recording.redacted))
         loaded[run_id] = to_entries([*events, *stamped(changes)])
 
-    def insert(tables: Connection) -> None:
+    def insert_all(tables: Connection) -> None:
         for run, entries in loaded.values():
-            if not tables.create(label_of(run), standing_of(run), entries, None):
+            if not insert(run, entries, tables):
                 raise RunExists(run.id)
 
     try:
-        store.write(insert)
+        store.write(insert_all)
     except RunExists as clash:
         raise taken(store, str(clash)) from None
     return loaded[recording.root][0]

@@ -144,6 +144,11 @@ def standing_of(run: Run[Any]) -> Standing:
     )
 
 
+def insert(run: Run[Any], entries: list[Entry], tables: Tables) -> bool:
+    """Save a whole journal with no driver. False if the id is taken."""
+    return tables.create(label_of(run), standing_of(run), entries, None)
+
+
 def parse(body: str | bytes) -> ev.Event:
     """Raises `ValueError` with a short reason."""
     try:

@@ -26,7 +26,9 @@ LEGACY_BEDROCK = (anthropic.AnthropicBedrock, anthropic.AsyncAnthropicBedrock)
 REWRITING = (*LEGACY_BEDROCK, anthropic.AnthropicVertex, anthropic.AsyncAnthropicVertex)
 KEY_NAMES = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 # The SDK takes these as arguments and sends them as headers.
-HEADER_PARAMS = (b'"user_profile_id":', b'"workspace_id":')
+HEADER_PARAMS = ("user_profile_id", "workspace_id")
+HEADER_KEYS = tuple(f'"{name}":'.encode() for name in HEADER_PARAMS)
+TYPED_ARGUMENTS = ("model", "max_tokens", "messages", "system", "tools", "stream", *HEADER_PARAMS)
 NOT_A_MESSAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -59,7 +61,7 @@ class SdkModel(Model):
     def _open(self, client: Any, request: Request) -> Any:
         """Middleware and the SDK's spans need the typed call. Otherwise the bytes go as they are."""
         traced = trace.get_current_span().is_recording()
-        if self._needs_dict or traced or any(name in request.parts[0] for name in HEADER_PARAMS):
+        if self._needs_dict or traced or any(key in request.parts[0] for key in HEADER_KEYS):
             return self._open_typed(client, request)
         headers = {"anthropic-beta": ",".join(request.betas)} if request.betas else {}
         stream_type = anthropic.AsyncStream[object] if self._is_async else anthropic.Stream[object]
@@ -78,17 +80,7 @@ class SdkModel(Model):
             last = body["messages"][-1]
             last["content"] = blocks_of(last["content"])
             last["content"][-1].setdefault("cache_control", mark)
-        known = (
-            "model",
-            "max_tokens",
-            "messages",
-            "system",
-            "tools",
-            "stream",
-            "user_profile_id",
-            "workspace_id",
-        )
-        arguments = {name: body.pop(name) for name in known if name in body}
+        arguments = {name: body.pop(name) for name in TYPED_ARGUMENTS if name in body}
         beta = {"betas": request.betas} if request.betas else {}
         messages = client.beta.messages if request.betas or client.middleware else client.messages
         return messages.with_raw_response.create(

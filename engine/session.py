@@ -2,20 +2,13 @@
 
 import asyncio
 import os
-import secrets
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from ..states import events as ev
-from ..states import history
-from ..states.errors import AgentMismatch, InvalidInput, RunBusy, RunExists, RunNotFound, ToolMismatch
-from ..states.limits import limit_reached
-from ..states.run import Call, Content, Json, Run
-from ..states.standing import can_go_on, is_outage, needs_message
-from ..states.table import CAPPED
-from ..tools import schemas
+from ..states.errors import RunBusy, RunNotFound
+from ..states.run import Call, Run
 from ..tools.threads import in_thread
 from . import originals, prices, tracing
 from .controls import cancel_children
@@ -23,8 +16,8 @@ from .journal import Journal
 from .live import Live
 from .loop import drive
 from .model import Model
-from .planner import screen
-from .records import Moment, Reading, label_of, stamped, standing_of, taken, to_entries
+from .orders import Order, check_priced, check_same_run, first_events, resuming_events
+from .records import Moment, taken
 from .spec import Spec, SubAgent
 from .store import Store
 from .subagents import ChildRun, allowance
@@ -33,95 +26,6 @@ from .updates import Listener, updates_for
 CANCEL_GRACE_SECONDS = 1.0
 
 _leaving: dict[tuple[Store, str], asyncio.Task[Any]] = {}
-
-
-@dataclass
-class Order:
-    """What the caller asked for. With a prompt it starts a run, or runs the same one again."""
-
-    run_id: str
-    prompt: Content | None = None
-    message: Content | None = None
-    limits: Json = field(default_factory=dict)
-    adopt: bool = False
-    last_answer: bool = False
-    deps: Any = None
-    parent: str | None = None
-    unattended: bool = False
-    """No person asked for this resume, so it must not undo a pause or repeat a failure."""
-    after_outage: bool = False
-
-
-def first_events(spec: Spec, order: Order, submitted: bool = False) -> list[ev.Event]:
-    check_priced(spec, spec.setup.model, spec.limits.changed(order.limits).max_cost)
-    started = ev.Started(
-        run_id=order.run_id,
-        agent=spec.name,
-        parent=order.parent,
-        submitted=submitted or None,
-        nonce=secrets.token_hex(12),
-        window=prices.window_of(spec.setup.model),
-        limits=spec.limits,
-        setup=spec.setup,
-        prompt=order.prompt or "",
-    )
-    return [started, ev.Resumed(limits=order.limits)] if order.limits else [started]
-
-
-def submit(spec: Spec, store: Store, order: Order) -> None:
-    """Save a run with no driver. Submitting the same one again changes nothing."""
-    if spec.name is None:
-        raise InvalidInput("Workers find an agent's runs by its name. Give it one: Agent(name=...).")
-    run, entries = to_entries(stamped(first_events(spec, order, submitted=True)))
-    if not store.write(lambda tables: tables.create(label_of(run), standing_of(run), entries, None)):
-        try:
-            check_same_run(spec, order, Reading(store, order.run_id).run)
-        except RunNotFound:
-            raise taken(store, order.run_id) from None
-
-
-def check_priced(spec: Spec, model: str, max_cost: float | None) -> None:
-    if max_cost is None:
-        return
-    for name in (model, *[child.setup.model for child in spec.family()[1:]]):
-        if not prices.is_priced(name):
-            raise InvalidInput(
-                f"max_cost cannot be enforced, because the price of {name!r} is not known. "
-                "Use max_total_tokens instead, or upgrade genai-prices."
-            )
-
-
-def check_same_run(spec: Spec, order: Order, run: Run[Any]) -> None:
-    if order.prompt is not None and (order.prompt, order.parent) != (run.prompt, run.parent):
-        raise RunExists(f"Run {run.id!r} was started with another prompt. Use a new id, or resume it with a message.")
-    if run.agent != spec.name:
-        raise AgentMismatch(
-            f"Run {run.id!r} belongs to the agent named {run.agent!r}, and this one is named {spec.name!r}. "
-            "Resume it with the agent that started it."
-        )
-    if run.books.redacted:
-        raise AgentMismatch(
-            f"Run {run.id!r} was loaded from a redacted export, so it can be read and replayed but not resumed. "
-            "Export the original with redact=False."
-        )
-
-
-def check_open_calls(spec: Spec, run: Run[Any]) -> None:
-    """A call that the saved tool would have taken is not quietly failed because the code has changed."""
-    saved = {definition.get("name"): definition for definition in run.setup.tools}
-    for call in run.calls:
-        definition = saved.get(call.name)
-        if call.status in ("done", "gated") or definition is None or definition in spec.setup.tools:
-            continue
-        problem = screen(spec, run, call).problem
-        if call.child and not isinstance(spec.tools.get(call.name), SubAgent):
-            problem = "It is no longer a sub-agent."
-        will_run = call.status == "queued" or call.child or call.name in run.setup.idempotent
-        if problem and will_run and not schemas.problem_with(definition, call.input):
-            raise ToolMismatch(
-                f"Run {run.id!r} has an open call to {call.name} ({call.id}) that this agent cannot make. {problem} "
-                "Resume it with the earlier tool, or with adopt=True to give the model an error instead."
-            )
 
 
 class Session:
@@ -223,7 +127,7 @@ class Session:
                     raise
                 raise await in_thread(taken, self._store, self.order.run_id) from None
             check_same_run(self._spec, self.order, journal.run)
-            events = self._resuming(journal.run)
+            events = resuming_events(self._spec, self.order, journal.run)
             if not events:
                 return False
             for event in events:
@@ -232,30 +136,6 @@ class Session:
             check_priced(self._spec, run.setup.model, run.limits.max_cost)
             if await journal.claim():
                 return True
-
-    def _resuming(self, run: Run[Any]) -> list[ev.Event]:
-        spec, order = self._spec, self.order
-        if order.last_answer and run.state != CAPPED and not run.books.last_answer:
-            raise InvalidInput(f"Only a capped run can be asked for a last answer. {run.explain()}")
-        if order.unattended and not (can_go_on(run) or (order.after_outage and is_outage(run))):
-            return []
-        resumed = ev.Resumed(
-            agent_limits=spec.limits if order.prompt is not None else None,
-            limits=order.limits or None,
-            # The same message again, before the first was answered, is a script that crashed and was rerun.
-            message=None if order.message == run.books.follow_up else order.message,
-            last_answer=order.last_answer or None,
-        )
-        if order.adopt and run.setup != spec.setup:
-            return [_adoption(spec, run), resumed]
-        if not order.adopt:
-            check_open_calls(spec, run)
-        if resumed.message or resumed.last_answer or order.unattended:
-            return [resumed]
-        same_limits = (resumed.agent_limits or run.limits).changed(order.limits) == run.limits
-        waits = run.reason == "approval" and any(call.status == "gated" for call in run.calls)
-        capped = run.state == CAPPED and limit_reached(run) is not None
-        return [] if needs_message(run) or (same_limits and (waits or capped)) else [resumed]
 
     def _on_saved(self, moment: Moment) -> None:
         tracing.log_call(self.order.run_id, moment)
@@ -276,20 +156,6 @@ class Session:
         )
         session = Session(tool.spec, self._store, order, model=self._model)
         return ChildRun(session, tool.spec.limits, run, call, report)
-
-
-def _adoption(spec: Spec, run: Run[Any]) -> ev.Adopted:
-    old, new = run.setup, spec.setup
-    if run.books.server_calls and old.tools != new.tools:
-        raise AgentMismatch(
-            f"Run {run.id!r} is in the middle of a server tool's call, and the API allows no change of tools "
-            "there. Resume it once without adopt."
-        )
-    unbound = (old.model, old.system, old.tools) != (new.model, new.system, new.tools)
-    dropped = history.count_thinking(run.messages) if unbound else 0
-    if dropped:
-        tracing.log.warning("Run %s adopts a new set-up and drops %d thinking blocks", run.id, dropped)
-    return ev.Adopted(setup=new, window=prices.window_of(new.model), dropped_thinking=dropped)
 
 
 async def _default_model(spec: Spec) -> Model:

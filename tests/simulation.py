@@ -10,7 +10,8 @@ from helpers import turn
 from stateloop import Agent, InvalidDecision, Limits, RunBusy, ToolContext, tool
 from stateloop.engine import blocking
 from stateloop.engine.model import ApiError
-from stateloop.engine.session import Order, Session
+from stateloop.engine.orders import Order
+from stateloop.engine.session import Session
 from stateloop.states import events
 from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 from stateloop.testing.crashes import Crashed, DyingStore

@@ -19,7 +19,8 @@ from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..engine.agent import Agent
-from ..engine.session import Order, Session
+from ..engine.orders import Order
+from ..engine.session import Session
 from ..engine.store.base import Connection
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
 from ..states.standing import is_outage

@@ -21,8 +21,9 @@ from starlette.staticfiles import StaticFiles
 from .. import story
 from ..commands import Commands
 from ..engine.agent import Agent
+from ..engine.orders import Order
 from ..engine.runs import RunInfo, Runs
-from ..engine.session import Order, Session
+from ..engine.session import Session
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
 from ..states.standing import can_go_on, needs_message
 from ..states.table import PAUSED, State
