@@ -1,0 +1,133 @@
+"""What release 0.1.0 saved still opens whole, replays, and resumes with the same bytes and keys."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from fake_api import FakeApi
+from golden.observe import carry_on, fields, read, times
+from golden.scenarios import agents
+
+from stateloop import AgentMismatch, RunExists, RunNotFound, Runs
+
+FOLDER = Path(__file__).parent / "golden" / "format-1"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
+RUNS = EXPECTED["runs"]
+
+
+def changed(old, changes):
+    if not isinstance(changes, dict):
+        return changes
+    return old | {key: changed(old[key], value) for key, value in changes.items()}
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def database(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def expected(database):
+    return changed(RUNS, EXPECTED["on_postgres"]) if database == "postgres" else RUNS
+
+
+@pytest.fixture(scope="module")
+def new_copy(database, request, tmp_path_factory):
+    def new_copy():
+        if database == "sqlite":
+            return str(shutil.copyfile(FOLDER / "runs.db", tmp_path_factory.mktemp("golden") / "runs.db"))
+        import psycopg
+
+        url = request.getfixturevalue("postgres").new_database()
+        with psycopg.connect(url) as db:
+            db.execute((FOLDER / "postgres.sql").read_bytes())
+        return url
+
+    return new_copy
+
+
+@pytest.fixture(scope="module")
+def untouched(new_copy):
+    return Runs(new_copy())
+
+
+@pytest.fixture(scope="module")
+def written_to(new_copy):
+    """Shared, since each test changes only its own run."""
+    return new_copy()
+
+
+@pytest.fixture(scope="module")
+def wire():
+    """One API and one client for all the tests, since a client is slow to make."""
+    with FakeApi() as api:
+        yield api, api.client()
+        api.shutdown()
+
+
+@pytest.mark.parametrize("run_id", RUNS)
+def test_a_run_reads_and_replays_as_it_did(untouched, expected, run_id):
+    assert read(untouched, run_id) == expected[run_id]["read"]
+    assert times(untouched, run_id) == expected[run_id]["times"]
+    run = untouched.get(run_id)
+    assert fields(agents(untouched.store)[run.agent].replay(run)) == fields(run)
+
+
+@pytest.mark.parametrize("run_id", [run_id for run_id in RUNS if "carried_on" in RUNS[run_id]])
+def test_a_run_goes_on_with_the_same_requests_and_keys(written_to, expected, wire, run_id):
+    assert carry_on(written_to, run_id, *wire) == expected[run_id]["carried_on"]
+
+
+def test_the_list_is_whole(untouched):
+    roots = [run_id for run_id in RUNS if not RUNS[run_id]["read"]["parent"]]
+    assert [row.id for row in untouched.list(limit=1000)] == roots[::-1]
+
+
+def test_the_journals_give_the_same_index_again(new_copy, expected):
+    """The saved rows would hide a change in what the old events mean, such as whether a run is queued."""
+    runs = Runs(new_copy())
+    assert runs.reindex() == []
+    for run_id in RUNS:
+        assert read(runs, run_id) == expected[run_id]["read"], run_id
+
+
+def test_a_cut_result_keeps_its_original(untouched):
+    assert untouched.original("cut-result", "1.0") == "long " * 220
+
+
+def test_a_pruned_id_stays_taken(written_to):
+    with pytest.raises(RunNotFound, match="pruned"):
+        Runs(written_to).get("pruned")
+    with pytest.raises(RunExists, match="pruned"):
+        agents(written_to)["reader"].run("Order 1.", run_id="pruned")
+
+
+def test_a_redacted_run_does_not_resume(written_to):
+    with pytest.raises(AgentMismatch, match="redacted"):
+        agents(written_to)["reader"].resume("loaded-redacted", message="Go on.")
+
+
+def test_reading_leaves_the_file_as_it_was():
+    shutil.copyfile(FOLDER / "runs.db", "runs.db")
+    family = agents("runs.db")
+    runs = Runs("runs.db")
+    for row in runs.list(limit=1000):
+        read(runs, row.id)
+        family[row.agent].replay(row.id)
+        runs.export(row.id, "export.jsonl")
+    assert Path("runs.db").read_bytes() == (FOLDER / "runs.db").read_bytes()
+    # A write could still be waiting in the log.
+    assert not any(log.stat().st_size for log in Path().glob("runs.db-wal"))
+
+
+@pytest.mark.parametrize("name", EXPECTED["exports"])
+def test_an_export_loads_and_replays_and_is_not_rewritten(store, wire, name):
+    expected = EXPECTED["exports"][name]
+    shutil.copyfile(FOLDER / name, name)
+    run = Runs(store).load(name)
+    assert read(Runs(store), run.id) == expected["loaded"]
+    assert fields(agents(store)[run.agent].replay(name)) == expected["replayed"]
+    if "requests" in expected:
+        assert carry_on(store, run.id, *wire)["requests"] == expected["requests"]
+    assert Path(name).read_bytes() == (FOLDER / name).read_bytes()
