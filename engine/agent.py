@@ -11,7 +11,15 @@ from ..states.limits import Limits
 from ..states.run import Json, Output, Run
 from ..tools.definition import Tool
 from . import blocking
-from .inputs import checked_content, checked_message, checked_name, checked_run_id, limit_changes, new_run_id
+from .inputs import (
+    checked_content,
+    checked_message,
+    checked_message_id,
+    checked_name,
+    checked_run_id,
+    limit_changes,
+    new_run_id,
+)
 from .model import Model
 from .orders import Order, submit
 from .runs import Runs
@@ -29,6 +37,8 @@ Recording = str | os.PathLike[str] | Run[Any]
 class ResumeOptions(TypedDict, total=False):
     message: Prompt | None
     """A follow-up from the user. It starts the count of steps again."""
+    message_id: str | None
+    """A message with an id that the run knows is not delivered again."""
     limits: Limits | None
     """Changes only the fields that it sets."""
     adopt: bool
@@ -70,6 +80,7 @@ class Agent(Generic[Output]):
         params: Json | None = None,
         output_type: type[Output] | None = None,
         on_doubt: OnDoubt = "pause",
+        deps: Callable[[Run[Any]], Any] | None = None,
     ) -> None:
         self.spec = make_spec(
             model=model,
@@ -81,6 +92,7 @@ class Agent(Generic[Output]):
             params=params,
             output_type=output_type,
             on_doubt=on_doubt,
+            deps=deps,
         )
         self.runs = self._runs_in(store)
 
@@ -113,10 +125,10 @@ class Agent(Generic[Output]):
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
         """Carry a run on from its journal, in this process or any other."""
-        return blocking.run(self._resume(run_id, **options))
+        return blocking.run(self._resume(run_id, options))
 
     async def aresume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
-        return await self._resume(run_id, **options).run()
+        return await self._resume(run_id, options).run()
 
     def stream(
         self, prompt: Prompt | None = None, *, run_id: str | None = None, **options: Unpack[ResumeOptions]
@@ -168,28 +180,33 @@ class Agent(Generic[Output]):
         )
         return Session(self.spec, self.runs.store, order)
 
-    def _resume(
-        self,
-        run_id: str,
-        message: Prompt | None = None,
-        limits: Limits | None = None,
-        adopt: bool = False,
-        last_answer: bool = False,
-        deps: Any = None,
-    ) -> Session:
+    def _resume(self, run_id: str, options: ResumeOptions) -> Session:
+        _check_names(options)
+        message = options.get("message")
+        if message is None and options.get("message_id") is not None:
+            raise InvalidInput("A message_id names a message. Give the message too.")
         order = Order(
             checked_run_id(run_id),
             message=None if message is None else checked_message(message),
-            limits=limit_changes(limits),
-            adopt=adopt,
-            last_answer=last_answer,
-            deps=deps,
+            message_id=checked_message_id(options.get("message_id")),
+            limits=limit_changes(options.get("limits")),
+            adopt=options.get("adopt", False),
+            last_answer=options.get("last_answer", False),
+            deps=options.get("deps"),
         )
         return Session(self.spec, self.runs.store, order)
 
     def _either(self, prompt: Prompt | None, run_id: str | None, options: ResumeOptions) -> Session:
         if prompt is None and run_id is not None:
-            return self._resume(run_id, **options)
-        if prompt is None or any(options.get(name) for name in ("message", "adopt", "last_answer")):
+            return self._resume(run_id, options)
+        _check_names(options)
+        if prompt is None or any(options.get(name) for name in ("message", "message_id", "adopt", "last_answer")):
             raise InvalidInput("Give a prompt to start a run, or only a run_id to resume one.")
         return self._start(prompt, run_id, options.get("limits"), options.get("deps"))
+
+
+def _check_names(options: ResumeOptions) -> None:
+    """A misspelt option must not be ignored, since it may be a cap."""
+    known = ResumeOptions.__annotations__
+    if unknown := options.keys() - known.keys():
+        raise InvalidInput(f"There is no option {min(unknown)!r}. The options are run_id, {', '.join(known)}.")

@@ -10,6 +10,7 @@ from .model import OnDelta
 
 # The delta's field, which is also the block's, for the deltas that arrive in pieces.
 PIECEWISE = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+CHARS_PER_TOKEN = 4
 
 
 def _without_nulls(fields: Json, held: Json) -> Json:
@@ -25,7 +26,7 @@ class Assembly:
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
-        self._whole = False
+        self._whole = self._is_counted = False
 
     def add(self, event: Any) -> None:
         match event["type"]:
@@ -45,6 +46,7 @@ class Assembly:
                 self._message |= _without_nulls(event["delta"] | rest, self._message)
                 usage = self._message.get("usage") or {}
                 self._message["usage"] = usage | _without_nulls(event.get("usage") or {}, usage)
+                self._is_counted = True
             case "message_stop":
                 self._whole = True
 
@@ -59,6 +61,16 @@ class Assembly:
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
         else:  # Signatures and compaction summaries come whole.
             self._blocks[index] |= {key: value for key, value in delta.items() if key != "type"}
+
+    def so_far(self) -> Json | None:
+        """The model and usage of a reply that may never be whole. Another thread may still be adding to it."""
+        usage = self._message.get("usage")
+        if not isinstance(usage, dict):
+            return None
+        # The API counts the output only at the end.
+        chars = sum(len(piece) for pieces in list(self._pieces.values()) for piece in pieces)
+        output = max(usage.get("output_tokens") or 0, 0 if self._is_counted else chars // CHARS_PER_TOKEN)
+        return {"model": self._message.get("model"), "content": [], "usage": usage | {"output_tokens": output}}
 
     def reply(self) -> Json:
         if not self._whole:

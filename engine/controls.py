@@ -2,14 +2,16 @@
 
 import getpass
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal
 
 from ..states import events as ev
-from ..states.errors import InvalidDecision, InvalidInput
-from ..states.run import Call, Run
-from ..states.standing import can_go_on, is_outage
+from ..states.errors import InvalidDecision, InvalidInput, RunNotFound
+from ..states.run import Call, Content, Json, Run
+from ..states.standing import UNTIL_RESUMED, can_go_on, is_outage
 from ..states.table import FINISHED, PAUSED
 from .records import Reading, amend
+from .repeats import place_of_id
 from .store import Store
 
 Waiting = Literal["gated", "in-doubt"]
@@ -37,8 +39,12 @@ def decide(
     waiting: Waiting,
     step: int | None,
     make: Callable[[Run[Any], Call], ev.Control],
+    notes: int | None = None,
 ) -> Run[Any]:
-    """Append `make`'s event to whichever run of the family holds the call, and return the named run."""
+    """Append `make`'s event to whichever run of the family holds the call, and return the named run.
+
+    `step` and `notes` are what the person saw: the run's step, and how many unread notes the call had.
+    """
     if not isinstance(call_id, str):
         raise InvalidInput("Name the call by its id, such as `run.pending[0].id`.")
     descent: list[tuple[str, str]] = []
@@ -46,6 +52,8 @@ def decide(
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
         if step is not None and step != run.steps:
             raise InvalidDecision(f"Run {run.id!r} has moved on since step {step}. Look at it again.")
+        if notes is not None and any(call.id == call_id and len(call.notes) > notes for call in run.pending):
+            raise InvalidDecision(f"A note has been sent to run {run.id!r} since you looked. Read it, then decide.")
         for call in run.calls:
             if call.child and call_id.startswith(f"{call.id}/"):
                 descent.append((call.child, call_id.removeprefix(f"{call.id}/")))
@@ -80,9 +88,46 @@ def tell_ancestors(store: Store, child: Run[Any]) -> Run[Any]:
     return child
 
 
+def unread_around(store: Store, run: Run[Any]) -> list[str]:
+    """The unread messages that bear on a run's calls: its own, its sub-agents' and its ancestors'."""
+    notes, member = _unread_below(store, run), run
+    while member.parent:
+        member = Reading(store, member.parent).run
+        notes = member.unread + notes
+    return notes
+
+
+def _unread_below(store: Store, run: Run[Any]) -> list[str]:
+    notes = run.unread
+    for call in run.calls:
+        if call.child and call.status != "done":
+            with suppress(RunNotFound):  # It has not started yet.
+                notes += _unread_below(store, Reading(store, call.child).run)
+    return notes
+
+
+def send(store: Store, run_id: str, message: Content, message_id: str | None, by: str | None) -> Run[Any]:
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        if place_of_id(run, message_id) is not None:
+            return []
+        return [ev.Noted(message=message, message_id=message_id, held=_stays_held(run), by=by)]
+
+    run = amend(store, run_id, choose)
+    return tell_ancestors(store, run) if run.pending else run
+
+
+def set_limits(store: Store, run_id: str, changes: Json, by: str | None) -> Run[Any]:
+    return amend(store, run_id, lambda run, live: [ev.LimitsChanged(limits=changes, held=_stays_held(run), by=by)])
+
+
+def _stays_held(run: Run[Any]) -> bool | None:
+    """Only a resume or a requeue ends a pause."""
+    return run.books.held or None
+
+
 def pause(store: Store, run_id: str, by: str | None) -> Run[Any]:
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
-        can_move = can_go_on(run) or is_outage(run) or (run.state == PAUSED and run.reason != "requested")
+        can_move = can_go_on(run) or is_outage(run) or (run.state == PAUSED and run.reason not in UNTIL_RESUMED)
         return [ev.PauseRequested(by=by)] if can_move else []
 
     return amend(store, run_id, choose)
@@ -93,7 +138,7 @@ def cancel(store: Store, run_id: str, by: str | None, unless_finished: bool = Fa
         is_over = (run.state == FINISHED or run.reason == "cancelled") and not run.books.has_news
         if is_over and run.state == FINISHED and not unless_finished:
             raise InvalidDecision(f"Run {run.id!r} has finished, so there is nothing to cancel.")
-        return [] if is_over else [ev.CancelRequested(by=by)]
+        return [] if is_over else [ev.CancelRequested(by=by, withdrawn=len(run.books.inbox) or None)]
 
     run = amend(store, run_id, choose)
     cancel_children(store, run_id, by)

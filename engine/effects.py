@@ -7,9 +7,9 @@ from typing import Any
 from ..states import events as ev
 from ..states.errors import StateloopError
 from ..states.history import describe_all
-from ..states.run import Call, Run
+from ..states.run import Call, Doubt, Run
 from ..tools.definition import ToolContext
-from ..tools.running import Attempt, Ending
+from ..tools.running import Attempt, Ending, Runner
 from .controls import tell_ancestors
 from .inputs import room_for
 from .planner import Screened
@@ -18,8 +18,12 @@ from .store import Store
 
 log = logging.getLogger("stateloop")
 
+# An interrupt counts as a crash, so an idempotent tool runs again.
+DOUBTS: dict[str, Doubt] = {"timeout": "timeout", "unknown": "unknown", "interrupted": "crash"}
 
-def attempt(
+
+def start_attempt(
+    runner: Runner,
     run: Run[Any],
     call: Call,
     screened: Screened,
@@ -31,7 +35,9 @@ def attempt(
     if tool is None or screened.arguments is None:
         raise RuntimeError(f"{call.name} was started without being screened.")
     function = tool.bind(screened.arguments, ToolContext(run.id, call.id, call.idempotency_key, deps))
-    return Attempt(function, tool.is_async, tool.timeout, room_for(run, call.position, len(run.calls)), on_end, on_late)
+    attempt = Attempt(function, room_for(run, call.position, len(run.calls)), on_end, on_late)
+    runner.start(attempt, tool)
+    return attempt
 
 
 def _outcome_fields(ending: Ending) -> dict[str, Any]:
@@ -45,11 +51,11 @@ def _outcome_fields(ending: Ending) -> dict[str, Any]:
 
 
 def to_event(step: int, position: int, ending: Ending) -> ev.Event:
-    if ending.kind == "timeout" or ending.kind == "unknown":
+    if doubt := DOUBTS.get(ending.kind):
         return ev.CallDoubted(
             step=step,
             position=position,
-            doubt=ending.kind,
+            doubt=doubt,
             error=describe_all(ending.content),
             seconds=ending.seconds,
             traceback=ending.traceback,

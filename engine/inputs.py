@@ -23,7 +23,7 @@ def checked_run_id(run_id: Any) -> str:
     """For looking a run up. A sub-agent's id can be longer than a user may choose."""
     if not isinstance(run_id, str) or not run_id.isprintable():
         raise InvalidInput(f"A run id is printable text, such as `run.id`, not {ascii(run_id)[:MAX_NAME_CHARS]}.")
-    return run_id
+    return str.__str__(run_id)
 
 
 def checked_name(what: str, name: Any) -> str:
@@ -32,7 +32,7 @@ def checked_name(what: str, name: Any) -> str:
             f"{what} must be 1 to {MAX_NAME_CHARS} printable characters with no space at either end, "
             f"not {ascii(name)[:MAX_NAME_CHARS]}."
         )
-    return name
+    return str.__str__(name)  # It may be a member of a `StrEnum`.
 
 
 def checked_content(what: str, value: Any) -> Content:
@@ -46,6 +46,10 @@ def checked_message(value: Any) -> Content:
     """A later user message. Cache marks on these would pile up past the API's four; caching is automatic."""
     content = checked_content("The message", value)
     return content if isinstance(content, str) else [without_mark(block) for block in content]
+
+
+def checked_message_id(message_id: Any) -> str | None:
+    return None if message_id is None else checked_name("A message id", message_id)
 
 
 def limit_changes(limits: Limits | None) -> Json:

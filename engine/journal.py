@@ -15,6 +15,7 @@ from .records import Moment, Reading, advance, entries_for, first_moment, label_
 from .store import Store
 from .store.base import Connection
 from .store.tables import Advance, Entry, Head, Standing
+from .store.writer import Job
 
 
 def busy(run_id: str) -> RunBusy:
@@ -32,25 +33,29 @@ class Journal:
         run_id: str,
         on_saved: Callable[[Moment], None],
         on_news: Callable[[], None],
+        is_leaving: Callable[[], bool],
         is_retried: bool,
     ):
         """`is_retried` says that a worker will try again if this ends in an error."""
         self._is_retried = is_retried
+        self.is_leaving = is_leaving
         self._store, self._run_id, self._on_saved, self._on_news = store, run_id, on_saved, on_news
         self._writer = store.writer
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._head = Head(0, 0, None)
         self._unsaved: list[Moment] = []
         self._behind = self._owned = False
+        self.had_owner = False
+        """At the last `read`, a driver had not let go of the run. If `claim` succeeds, that driver died."""
 
     def __enter__(self) -> "Journal":
-        if not self._writer.hold(self._run_id, self._watch):
+        if not self._writer.hold(self._run_id, self):
             raise busy(self._run_id)
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._owned:  # Left by an error. Other processes should not have to wait for this one to end.
-            self._writer.submit(self._disown, lambda *outcome: None)
+            self._writer.submit(Job(self._disown, lambda *outcome: None))
         self._writer.let_go(self._run_id)
 
     def record(self, event: ev.Event) -> None:
@@ -64,12 +69,14 @@ class Journal:
         """Save what has been recorded as a new run. False if the id is taken."""
         label, owner, (standing, entries) = label_of(self.run), self._writer.owner, self._rows()
         self._head = Head(0, 1, owner)
-        return await self._submit(lambda tables: tables.create(label, standing, entries, owner)) and self._saved()
+        created = await self._submit(lambda tables: tables.create(label, standing, entries, owner), creates=True)
+        return created and self._saved()
 
     async def read(self) -> None:
         reading = await in_thread(Reading, self._store, self._run_id)
         self.run, self._unsaved, self._behind = reading.run, [], False
         self._head = self._head._replace(seq=reading.seq)
+        self.had_owner = bool(reading.head and reading.head.owner)
 
     async def claim(self) -> bool:
         """Take the run and save what has been recorded. False if the journal has grown since `read`."""
@@ -80,8 +87,16 @@ class Journal:
         if not (self._unsaved or self._behind or release):
             return True
         append = Advance(self._run_id, self._head, *self._rows(), release)
-        if await self._submit(append) or await self._submit(partial(self._took_effect, append)):
+        if await self._submit(append):
             return self._saved(release)
+        try:
+            return await self._after_refusal(append)
+        except RunNotFound:  # A run that is live cannot be deleted, so this is another store.
+            raise self._store.vanished() from None
+
+    async def _after_refusal(self, append: Advance) -> bool:
+        if await self._submit(partial(self._took_effect, append)):
+            return self._saved(append.release)
         happened = [moment.event for moment in self._unsaved if not isinstance(moment.event, ev.Decision)]
         await self.read()
         # Checked again, since these events only make sense in a journal that no other driver has touched.
@@ -100,9 +115,9 @@ class Journal:
             self._on_saved(moment)
         return True
 
-    def _submit(self, change: Callable[[Connection], Any] | Advance) -> "asyncio.Future[Any]":
-        future = self._loop.create_future()
-        self._writer.submit(change, partial(post, self._loop, settle, future))
+    def _submit(self, change: Callable[[Connection], Any] | Advance, creates: bool = False) -> "asyncio.Future[Any]":
+        future = self.loop.create_future()
+        self._writer.submit(Job(change, partial(post, self.loop, settle, future), creates))
         return future
 
     # The methods below run in the writer's thread.
@@ -144,9 +159,9 @@ class Journal:
         if self._locked_head(tables)[1:] != self._head[1:]:
             raise RunBusy(f"Run {self._run_id!r} has been taken over by another driver, so this one has stopped.")
 
-    def _watch(self, length: int | None) -> None:
+    def watch(self, length: int | None) -> None:
         if self._owned and length != self._head.seq:
-            post(self._loop, self._hear, length)
+            post(self.loop, self._hear, length)
 
     def _hear(self, length: int | None) -> None:
         if length is None or length > self._head.seq:

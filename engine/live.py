@@ -2,30 +2,28 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from opentelemetry import trace
 
 from ..states import events as ev
+from ..states.limits import seconds_left
 from ..states.run import Call, Run
 from ..states.table import AWAITING
-from ..tools.running import Attempt
-from ..tools.values import well_formed
-from . import compaction, prices, tracing
-from .context import Context
-from .effects import attempt, save_late, to_event
-from .model import ApiError, Model
+from ..tools.running import Attempt, Ending, Runner
+from . import compaction, tracing
+from .asking import Asker
+from .effects import save_late, start_attempt, to_event
+from .model import Model
 from .planner import Planner, judge
-from .redaction import masker
 from .spec import Spec, SubAgent
 from .store import Store
-from .updates import Listener, TextDelta, ThinkingDelta
+from .updates import Listener
 
 GRACE_SECONDS = 5.0
-MAX_ERROR_CHARS = 1_200
 
 
 class Child(Protocol):
@@ -33,35 +31,38 @@ class Child(Protocol):
 
     task: "asyncio.Task[None]"
 
-    def stop(self, grace: float | None) -> None: ...
+    def stop(self, grace: float | None, interrupted: bool) -> None: ...
 
 
 StartChild = Callable[[Run[Any], Call, SubAgent, Callable[[ev.Event | BaseException], None]], Child]
 
 
+class Running(NamedTuple):
+    work: Attempt | Child
+    step: int
+    span: trace.Span | None
+
+
 class Live:
     def __init__(
-        self,
-        spec: Spec,
-        model: Model,
-        store: Store,
-        deps: Any,
-        listener: Listener | None,
-        start_child: StartChild,
+        self, spec: Spec, model: Model, store: Store, listener: Listener | None, start_child: StartChild
     ) -> None:
-        self._spec, self._model, self._store, self._deps = spec, model, store, deps
-        self._listener, self._start_child = listener, start_child
-        self._context = Context(spec.live_params)
-        self.planner = Planner(spec, partial(compaction.plan, self._context))
+        self._store = store
+        self._listener = listener
+        self._start_child = start_child
+        self._asker = Asker(spec, model, listener)
+        self._runner = Runner()
+        self.planner = Planner(spec, partial(compaction.plan, self._asker.context))
+        self.deps: Any = None
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         self._woken = False
         self._happened: list[ev.Event | BaseException] = []
         self._asking: asyncio.Task[None] | None = None
         self._waiting: asyncio.Task[Any] | None = None  # For the listener, a predicate or a backoff.
-        self._running: dict[int, tuple[Attempt | Child, trace.Span | None]] = {}
+        self._running: dict[int, Running] = {}
         self._launched: set[tuple[int, int, int]] = set()
-        self._stopping = self._cancelling = False
+        self._stopping = self._cancelling = self._interrupted = False
         self._cleared = False  # The planner has seen the run as it now stands.
         self.superseded = False
         self._timers: list[asyncio.TimerHandle] = []
@@ -117,9 +118,13 @@ class Live:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def stop(self, grace: float | None) -> None:
-        """Begin nothing more. Tools get `grace` seconds; with `None`, all that is under way may finish."""
+    def stop(self, grace: float | None, interrupted: bool) -> None:
+        """Begin nothing more. Tools get `grace` seconds; with `None`, all that is under way may finish.
+
+        `interrupted` says that a signal may be the cause, and so may have reached the tools' subprocesses too.
+        """
         self._stopping = True
+        self._interrupted |= interrupted
         self._wind_down(grace)
         self.wake()
 
@@ -129,16 +134,17 @@ class Live:
             timer.cancel()
         self._drop_request()
         self._abandon_tools()
-        if children := [child for child, _ in self._running.values() if not isinstance(child, Attempt)]:
+        self._runner.close()
+        if children := [work for work, *_ in self._running.values() if not isinstance(work, Attempt)]:
             for child in children:
-                child.stop(0)
+                child.stop(0, self._interrupted)
             await asyncio.wait([child.task for child in children])
 
     def _report(self, item: ev.Event | BaseException) -> None:
         self._happened.append(item)
         self.wake()
 
-    def _wait_for(self, condition: Any) -> None:
+    def _wait_for(self, condition: Coroutine[Any, Any, Any]) -> None:
         def done(task: object) -> None:
             self._waiting = None
             self.wake()
@@ -147,9 +153,11 @@ class Live:
         self._waiting.add_done_callback(done)
 
     def _wind_down(self, grace: float | None) -> None:
-        for child, _ in self._running.values():
-            if not isinstance(child, Attempt):
-                child.stop(grace)
+        for position, (work, step, _) in list(self._running.items()):
+            if not isinstance(work, Attempt):
+                work.stop(grace, self._interrupted)
+            elif grace is not None and work.withdraw():
+                self._end_call(position, ev.CallWithdrawn(step=step, position=position))
         if grace is not None:
             self._drop_request()
             self._timers.append(self._loop.call_later(grace, self._abandon_tools))
@@ -158,58 +166,31 @@ class Live:
         for task in (self._asking, self._waiting):
             if task:
                 task.cancel()
+        if self._asking and (spent := self._asker.unsaved_usage()):
+            self._report(ev.RequestDropped(spent=spent))
         self._asking = None
         self.wake()
 
     def _abandon_tools(self) -> None:
-        for position, (running, span) in list(self._running.items()):
-            if isinstance(running, Attempt):
-                running.abandon()
+        for position, (work, _, span) in list(self._running.items()):
+            if isinstance(work, Attempt):
+                work.abandon()
                 tracing.end_call_span(span, None)
                 del self._running[position]
         self.wake()
 
     async def _ask(self, run: Run[Any]) -> None:
-        began = time.perf_counter()
-        listening = self._listener is not None and run.purpose != "summary"
         item: ev.Event | BaseException
         try:
-            request = self._context.request(run, listening)
-            reply = await self._model.send(request, self._on_delta if listening else None)
-            seconds = round(time.perf_counter() - began, 6)
-            cost, savings = prices.price(reply, run.setup.model)
-            invalid = self._spec.why_invalid(run, reply)
-            item = ev.Replied(message=reply, seconds=seconds, cost=cost, cache_savings=savings, invalid=invalid)
-        except ApiError as error:
-            item = self._failure(run, error)
+            item = await self._asker.ask(run)
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # Such as a scripted model's complaint: the caller should see it.
             item = error
+        if isinstance(item, ev.RequestFailed) and item.retry_in:
+            self._wait_for(asyncio.sleep(min(item.retry_in, seconds_left(run, time.time()))))
         self._asking = None
         self._report(item)
-
-    def _failure(self, run: Run[Any], error: ApiError) -> ev.RequestFailed:
-        tokens, window = error.sizes()
-        if error.kind == "too-long" and window is None:
-            tokens = int(compaction.tokens_in(run, self._context)) + 1
-            window = tokens * 3 // 4 + 1
-        if wait := error.retry_in(run.books.api_errors):
-            self._wait_for(asyncio.sleep(wait))
-        # Gateways and HTTP libraries quote credentials in their errors.
-        secrets = (*self._spec.secrets(), *self._model.secrets)
-        return ev.RequestFailed(
-            kind=error.kind,
-            error=well_formed(masker((), secrets)(str(error))[:MAX_ERROR_CHARS]),
-            request_id=error.request_id and well_formed(error.request_id),
-            retry_in=wait,
-            tokens=tokens,
-            window=window,
-        )
-
-    def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
-        if self._listener:
-            self._listener.add(TextDelta(well_formed(text)) if kind == "text" else ThinkingDelta(well_formed(text)))
 
     def _unlaunched(self, run: Run[Any]) -> list[Call]:
         if not run.calls:
@@ -226,21 +207,31 @@ class Live:
         if self._stopping:
             self._report(ev.CallWithdrawn(step=step, position=position))
             return
-
-        def report(item: ev.Event | BaseException) -> None:
-            tracing.end_call_span(self._running.pop(position)[1], item if isinstance(item, ev.Event) else None)
-            self._report(item)
-
-        screened, span = self.planner.screened(run, call), tracing.start_call_span(run, call)
-        running: Attempt | Child
+        screened = self.planner.screened(run, call)
+        span = tracing.start_call_span(run, call)
+        work: Attempt | Child
         with trace.use_span(span) if span else nullcontext():
             if isinstance(screened.tool, SubAgent):
-                running = self._start_child(run, call, screened.tool, report)
+                work = self._start_child(run, call, screened.tool, partial(self._end_call, position))
             else:
-                late = partial(self._save_late, run.id, run.created_at, (step, position, call.attempts))
-                running = attempt(run, call, screened, self._deps, lambda e: report(to_event(step, position, e)), late)
-        self._running[position] = running, span
+                on_end = partial(self._end_attempt, step, position)
+                on_late = partial(self._save_late, run.id, run.created_at, (step, position, call.attempts))
+                work = start_attempt(self._runner, run, call, screened, self.deps, on_end, on_late)
+        self._running[position] = Running(work, step, span)
 
-    def _save_late(self, *arguments: Any) -> None:
+    def _end_attempt(self, step: int, position: int, ending: Ending) -> None:
+        self._end_call(position, to_event(step, position, self._in_view_of_signals(ending)))
+
+    def _end_call(self, position: int, item: ev.Event | BaseException) -> None:
+        tracing.end_call_span(self._running.pop(position).span, item if isinstance(item, ev.Event) else None)
+        self._report(item)
+
+    def _save_late(self, run_id: str, created_at: float, call: tuple[int, int, int], ending: Ending) -> None:
         if not self.superseded:
-            save_late(self._store, *arguments)
+            save_late(self._store, run_id, created_at, call, self._in_view_of_signals(ending))
+
+    def _in_view_of_signals(self, ending: Ending) -> Ending:
+        """A subprocess that Ctrl-C cut short can exit with any code, and its tool can report that in any way."""
+        if self._interrupted and ending.kind in ("error", "unknown"):
+            ending.kind = "interrupted"
+        return ending

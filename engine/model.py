@@ -39,6 +39,8 @@ class Request:
     headers: dict[str, str]
     query: Json
     stream: bool
+    so_far: Callable[[], Json | None] = lambda: None
+    """Set by the model: the part of the reply that has arrived, once it says what has been used."""
 
     @property
     def body(self) -> bytes:

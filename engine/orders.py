@@ -1,18 +1,21 @@
 """What a caller asked for: whether this agent may do it, and the events that say so."""
 
+import asyncio
 import secrets
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..states import events as ev
 from ..states import history
 from ..states.errors import AgentMismatch, InvalidInput, RunExists, RunNotFound, ToolMismatch
 from ..states.limits import limit_reached
-from ..states.run import Content, Json, Run
+from ..states.run import Call, Content, Json, Run
 from ..states.standing import can_go_on, is_outage, needs_message
 from ..states.table import CAPPED
 from ..tools import schemas
+from ..tools.loops import call_users
+from ..tools.values import describe_error
 from . import prices, tracing
 from .planner import screen
 from .records import Reading, insert, stamped, taken, to_entries
@@ -27,6 +30,7 @@ class Order:
     run_id: str
     prompt: Content | None = None
     message: Content | None = None
+    message_id: str | None = None
     limits: Json = field(default_factory=dict)
     adopt: bool = False
     last_answer: bool = False
@@ -35,6 +39,10 @@ class Order:
     unattended: bool = False
     """No person asked for this resume, so it must not undo a pause or repeat a failure."""
     after_outage: bool = False
+    recovery: asyncio.Lock | None = None
+    """Given where runs are recovered in bulk, which counts their crashes. Last tries take turns on it."""
+    inherited_keys: dict[str, str] = field(default_factory=dict)
+    """For a sub-agent: its parent's unsettled keys."""
 
 
 def first_events(spec: Spec, order: Order, submitted: bool = False) -> list[ev.Event]:
@@ -49,6 +57,8 @@ def first_events(spec: Spec, order: Order, submitted: bool = False) -> list[ev.E
         limits=spec.limits,
         setup=spec.setup,
         prompt=order.prompt or "",
+        has_deps=(_has_deps(spec, order) and not submitted) or None,
+        unsettled_keys=order.inherited_keys or None,
     )
     return [started, ev.Resumed(limits=order.limits)] if order.limits else [started]
 
@@ -91,47 +101,119 @@ def check_same_run(spec: Spec, order: Order, run: Run[Any]) -> None:
         )
 
 
-def check_open_calls(spec: Spec, run: Run[Any]) -> None:
-    """A call that the saved tool would have taken is not quietly failed because the code has changed."""
-    saved = {definition.get("name"): definition for definition in run.setup.tools}
+def _has_deps(spec: Spec, order: Order) -> bool:
+    return order.deps is not None or spec.deps is not None
+
+
+def _check_deps(spec: Spec, order: Order, run: Run[Any]) -> None:
+    if run.books.has_deps and not _has_deps(spec, order) and spec.passes_on_deps():
+        raise AgentMismatch(
+            f"Run {run.id!r} was given deps, and its tools would now get none. Pass deps= again, or have the agent "
+            "build them with Agent(deps=function), which the CLI, the inspector and workers use too."
+        )
+
+
+async def deps_for(spec: Spec, given: Any, run: Run[Any]) -> Any:
+    if given is not None or spec.deps is None:
+        return given
+    try:
+        return await call_users(partial(spec.deps, run))
+    except Exception as error:
+        raise AgentMismatch(
+            f"The agent's deps function failed for run {run.id!r}, so nothing was run: {describe_error(error)}. "
+            "Mend that, then resume the run."
+        ) from error
+
+
+def _why_unusable(spec: Spec, run: Run[Any], call: Call) -> str | None:
+    """What today's code has against a call that the saved tool would have taken."""
+    definition = next((saved for saved in run.setup.tools if saved.get("name") == call.name), None)
+    if definition is None or definition in spec.setup.tools or schemas.problem_with(definition, call.input):
+        return None
+    if call.child and not isinstance(spec.tools.get(call.name), SubAgent):
+        return "It is no longer a sub-agent."
+    return screen(spec, run, call, may_block=True).problem
+
+
+def _check_open_calls(spec: Spec, run: Run[Any]) -> None:
+    """A call is not quietly failed because the code has changed."""
     for call in run.calls:
-        definition = saved.get(call.name)
-        if call.status in ("done", "gated") or definition is None or definition in spec.setup.tools:
-            continue
-        problem = screen(spec, run, call).problem
-        if call.child and not isinstance(spec.tools.get(call.name), SubAgent):
-            problem = "It is no longer a sub-agent."
         will_run = call.status == "queued" or call.child or call.name in run.setup.idempotent
-        if problem and will_run and not schemas.problem_with(definition, call.input):
+        if call.status not in ("done", "gated") and will_run and (problem := _why_unusable(spec, run, call)):
             raise ToolMismatch(
                 f"Run {run.id!r} has an open call to {call.name} ({call.id}) that this agent cannot make. {problem} "
                 "Resume it with the earlier tool, or with adopt=True to give the model an error instead."
             )
 
 
-def resuming_events(spec: Spec, order: Order, run: Run[Any]) -> list[ev.Event]:
+def obstacle(spec: Spec, run: Run[Any]) -> str | None:
+    """The way on, where approving a call would lead nowhere."""
+    for call in run.calls:
+        if call.status == "gated" and _why_unusable(spec, run, call):
+            return (
+                f"This agent can no longer make the call to {call.name}. Deny it, resume with the earlier tool, "
+                "or resume with adopt=True to give the model an error instead"
+            )
+    return None
+
+
+class Findings(NamedTuple):
+    """What a resume learns from outside the run's own journal."""
+
+    is_repeat: bool
+    """The run has had the order's message before."""
+    driver_died: bool
+    unsettled_keys: dict[str, str] | None
+    """Those of the sub-agents that the run has given up, if there are any."""
+
+
+def resuming_events(spec: Spec, order: Order, run: Run[Any], findings: Findings) -> list[ev.Event]:
     """Empty if the order would change nothing."""
-    if order.last_answer and run.state != CAPPED and not run.books.last_answer:
+    is_repeat = findings.is_repeat
+    if order.last_answer and run.state != CAPPED and not run.books.last_answer and not is_repeat:
         raise InvalidInput(f"Only a capped run can be asked for a last answer. {run.explain()}")
     if order.unattended and not (can_go_on(run) or (order.after_outage and is_outage(run))):
         return []
+    message = None if is_repeat else order.message
+    agent_limits = spec.limits if order.prompt is not None else None
+    same_limits = (agent_limits or run.limits).changed(order.limits) == run.limits
     resumed = ev.Resumed(
-        agent_limits=spec.limits if order.prompt is not None else None,
+        agent_limits=agent_limits,
         limits=order.limits or None,
-        # The same message again, before the first was answered, is a script that crashed and was rerun.
-        message=None if order.message == run.books.follow_up else order.message,
-        last_answer=order.last_answer or None,
+        message=message,
+        message_id=order.message_id if message else None,
+        last_answer=None if is_repeat else _last_answer(order, run),
+        has_deps=(_has_deps(spec, order) and not run.books.has_deps) or None,
+        crashes=_crashes(run, findings.driver_died) if order.recovery else None,
+        unsettled_keys=findings.unsettled_keys,
     )
+    events: list[ev.Event] = [resumed]
     if order.adopt and run.setup != spec.setup:
-        return [_adoption(spec, run), resumed]
-    if not order.adopt:
-        check_open_calls(spec, run)
-    if resumed.message or resumed.last_answer or order.unattended:
-        return [resumed]
-    same_limits = (resumed.agent_limits or run.limits).changed(order.limits) == run.limits
+        events.insert(0, _adoption(spec, run))
+    elif not order.adopt:
+        _check_open_calls(spec, run)
     waits = run.reason == "approval" and any(call.status == "gated" for call in run.calls)
     capped = run.state == CAPPED and limit_reached(run) is not None
-    return [] if needs_message(run) or (same_limits and (waits or capped)) else [resumed]
+    is_asked = len(events) > 1 or message or resumed.last_answer or order.unattended
+    if not is_asked and (needs_message(run) or (same_limits and (waits or capped))):
+        return []
+    _check_deps(spec, order, run)
+    return events
+
+
+def _last_answer(order: Order, run: Run[Any]) -> bool | None:
+    """One that is still owed is called off when the user has more to say, or more to spend."""
+    if order.last_answer:
+        return True
+    goes_on = order.message or run.unread or run.limits.changed(order.limits) != run.limits
+    return False if run.books.last_answer and goes_on else None
+
+
+def _crashes(run: Run[Any], driver_died: bool) -> int | None:
+    """A death while only sub-agents were running is theirs to count."""
+    running = [call for call in run.calls if call.status == "started"]
+    was_delegating = bool(running) and all(call.child for call in running)
+    return run.books.crashes + (driver_died and not was_delegating) or None
 
 
 def _adoption(spec: Spec, run: Run[Any]) -> ev.Adopted:

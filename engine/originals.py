@@ -11,7 +11,8 @@ from ..states import events as ev
 from ..states import history
 from ..states.errors import InvalidInput
 from ..tools.definition import ToolContext, tool
-from .records import parse, read_events
+from .codec import parse
+from .records import read_events
 from .store import Store
 
 PAGE_CHARS = 20_000

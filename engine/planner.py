@@ -1,7 +1,6 @@
 """What to do next, from the run and the agent's tools alone. It begins no effect."""
 
 import asyncio
-import inspect
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,10 @@ from ..states import events as ev
 from ..states.calls import MAY_HAVE_RUN
 from ..states.limits import budget_reached, has_budget, limit_reached
 from ..states.run import Call, Json, Run
-from ..states.standing import requested_stop, waiting_reason
+from ..states.standing import requested_stop, set_aside, waiting_reason
 from ..states.table import AWAITING
 from ..tools.definition import Tool
+from ..tools.loops import call_users
 from ..tools.threads import in_thread
 from ..tools.values import describe_error, well_formed
 from .spec import Spec, SubAgent
@@ -28,20 +28,37 @@ Compactor = Callable[[Run[Any]], ev.Decision | None]
 
 @dataclass(slots=True)
 class Screened:
-    """A call, checked against today's tool. Either it has arguments or it has a problem."""
+    """A call, checked against today's tool. Once `judge` has had it, it has either arguments or a problem."""
 
+    given: Any
     tool: Tool[..., Any] | None = None
     arguments: Json | None = None
     problem: str | None = None
     gated: bool | None = False
+    """`None` until the predicate has been asked."""
     predicate_error: str | None = None
 
+    @property
+    def is_unchecked(self) -> bool:
+        return self.arguments is None and self.problem is None
+
+    def check(self) -> None:
+        tool: Any = self.tool
+        try:
+            self.arguments = tool.validate(self.given)
+        except (Exception, SystemExit) as error:
+            why = str(error) if type(error) is ValueError else describe_error(error)
+            self.problem, self.gated = f"Invalid arguments for {tool.name}: {well_formed(why)}", False
+
     async def judge(self) -> None:
+        """Ask the user's code, off the loop: its validators, or once those have passed, its predicate."""
+        if self.is_unchecked:
+            await in_thread(self.check)
+            return
         tool: Any = self.tool
         try:
             async with asyncio.timeout(PREDICATE_SECONDS):
-                verdict = await in_thread(tool.bind_approval(self.arguments))
-                verdict = await verdict if inspect.isawaitable(verdict) else verdict
+                verdict = await call_users(tool.bind_approval(self.arguments))
             if verdict is None:
                 raise TypeError("it returned None, not True or False")
             self.gated = bool(verdict)
@@ -55,16 +72,15 @@ async def judge(calls: list[Screened]) -> None:
         await screened.judge()
 
 
-def screen(spec: Spec, run: Run[Any], call: Call) -> Screened:
+def screen(spec: Spec, run: Run[Any], call: Call, may_block: bool = False) -> Screened:
     tool, offered = spec.tools.get(call.name), spec.offered(run.setup)
     if tool is None or call.name not in offered:
         usable = ", ".join(name for name in spec.tools if name in offered) or "none"
-        return Screened(problem=f"There is no tool named {call.name[:200]!r}. The tools are: {usable}.")
-    try:
-        return Screened(tool, tool.validate(call.input), gated=None if callable(tool.approval) else bool(tool.approval))
-    except Exception as error:
-        why = str(error) if type(error) is ValueError else describe_error(error)
-        return Screened(tool, problem=f"Invalid arguments for {call.name}: {well_formed(why)}")
+        return Screened(call.input, problem=f"There is no tool named {call.name[:200]!r}. The tools are: {usable}.")
+    screened = Screened(call.input, tool, gated=None if callable(tool.approval) else bool(tool.approval))
+    if may_block or not tool.has_validators:
+        screened.check()
+    return screened
 
 
 def child_id(run: Run[Any], call: Call) -> str:
@@ -78,7 +94,7 @@ class Planner:
         self._calls: list[Call] = []
 
     def due(self, run: Run[Any]) -> Sequence[ev.Decision]:
-        if stop := requested_stop(run):
+        if stop := requested_stop(run) or set_aside(run):
             return [stop]
         if run.at_rest:
             return []
@@ -90,7 +106,8 @@ class Planner:
     def screened(self, run: Run[Any], call: Call) -> Screened:
         if run.calls is not self._calls:
             self._calls, self._screened = run.calls, {}
-        if call.position not in self._screened:
+        known = self._screened.get(call.position)
+        if known is None or known.given is not call.input:  # A person may have changed the arguments.
             self._screened[call.position] = screen(self._spec, run, call)
         return self._screened[call.position]
 
@@ -100,7 +117,7 @@ class Planner:
         # The API takes no user message in the middle of a turn that its own tools have not finished.
         in_turn = (books.mid_turn or books.server_calls) and not books.turn_abandoned
         if books.inbox and not (summarising or in_turn):
-            return ev.Delivered()
+            return ev.Delivered(begins_turn=((books.answered or books.turn_abandoned) and bool(run.unread)) or None)
         if not books.last_answer and (limit := limit_reached(run)):
             return ev.Stopped(reason=limit[0], detail=limit[1])
         return None if summarising else self._compactor(run)
@@ -127,6 +144,8 @@ class Planner:
                     decisions.append(
                         ev.CallGated(step=run.steps, position=call.position, error=screened.predicate_error)
                     )
+            elif call.status == "gated" and call.name not in self._spec.offered(run.setup):
+                error = self.screened(run, call).problem  # The run has adopted a set-up without it.
             elif call.status == "in-doubt" and (
                 self._is_safe_to_repeat(run, call) or self._spec.on_doubt == "tell-model"
             ):
@@ -138,9 +157,14 @@ class Planner:
         return decisions
 
     def unjudged(self, run: Run[Any]) -> list[Screened]:
-        """The calls whose approval predicates have yet to be asked. `due` must wait for `judge`."""
-        ready = [call for call in run.calls if self._is_ready(run, call) and not call.approved and not call.child]
-        return [screened for call in ready if (screened := self.screened(run, call)).gated is None]
+        """The calls whose validators or approval predicates have yet to be asked. `due` must wait for `judge`."""
+        found = []
+        for call in run.calls:
+            if self._is_ready(run, call):
+                screened = self.screened(run, call)
+                if screened.is_unchecked or (screened.gated is None and not call.approved and not call.child):
+                    found.append(screened)
+        return [] if found and set_aside(run) else found
 
     def _dispatch(self, run: Run[Any]) -> list[ev.Decision]:
         running = sum(call.status == "started" for call in run.calls)

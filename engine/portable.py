@@ -17,9 +17,9 @@ from ..states import fold
 from ..states.errors import IllegalTransition, InvalidInput, InvalidRecording, RunExists
 from ..states.history import blocks_of
 from ..states.run import Content, Run
-from .inputs import checked_run_id
+from .codec import parse
 from .model import check_shape
-from .records import insert, not_found, parse, read_events, stamped, taken, to_entries
+from .records import insert, not_found, read_events, settled, stamped, taken, to_entries
 from .redaction import map_text
 from .store import Store
 from .store.base import Connection
@@ -46,7 +46,7 @@ class Recording:
 
 
 def _family(store: Store, run_id: str) -> list[str]:
-    checked_run_id(run_id)
+    settled(store, run_id)
     ids = store.read(lambda tables: tables.head(run_id) and tables.family(run_id), None)
     if not ids:
         raise not_found(store, run_id)
@@ -74,7 +74,7 @@ def lines(store: Store, run_id: str, mask: Callable[[str], str] | None) -> Itera
 
 
 def _is_replaceable(file: Path) -> bool:
-    if not file.is_file() or os.path.exists(f"{file}-wal"):  # A store that is in use must not even be opened.
+    if not file.is_file():
         return False
     with suppress(OSError), file.open("rb") as existing:
         start = existing.read(64)
@@ -147,8 +147,8 @@ class _Reader:
         header = next(objects, None)
         if not isinstance(header, dict) or "stateloop" not in header:
             raise ValueError("this is not the first line of a stateloop export")
-        if header["stateloop"] != ev.FORMAT:
-            raise ValueError(f"it has format {header['stateloop']!r}, and this stateloop reads format {ev.FORMAT}")
+        if header["stateloop"] not in range(1, ev.FORMAT + 1):
+            raise ValueError(f"it has format {header['stateloop']!r}, and this stateloop reads up to {ev.FORMAT}")
         for total, entry in enumerate(objects):
             if "end" in entry:
                 if entry["end"] != total or not total:

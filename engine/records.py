@@ -10,10 +10,11 @@ from pydantic import ValidationError
 
 from ..states import calls, fold, history
 from ..states import events as ev
-from ..states.errors import RunExists, RunNotFound, StoreError, explain
+from ..states.errors import RunExists, RunNotFound, StoreError
 from ..states.run import Call, Run, Setup
 from ..states.standing import can_go_on, is_decided, requested_stop
 from ..states.table import Row, State
+from .codec import encode, parse
 from .inputs import checked_run_id
 from .store import Store
 from .store.base import Connection
@@ -22,6 +23,8 @@ from .store.tables import Entry, Head, Label, Standing, Tables, phase_of
 PAGE_EVENTS = 256
 TITLE_CHARS = 120
 MARK_EVERY_STEPS = 25
+# Only a driver needs these, and with them each mark would be longer than the last.
+GROWING_BOOKS = {"sent", "asked_ids"}
 
 
 class Moment(NamedTuple):
@@ -68,7 +71,7 @@ def outcome_of(event: ev.Event) -> str | None:
     match event:
         case ev.Replied():
             return "reply"
-        case ev.Started() | ev.Stopped() | ev.RequestFailed():
+        case ev.Started() | ev.Stopped() | ev.RequestFailed() | ev.RequestDropped():
             return event.type
         case ev.CallEnded():
             return "error" if event.is_error else "result"
@@ -82,7 +85,7 @@ def entries_for(batch: list[Moment], run: Run[Any], measured: bool = True) -> li
     entries = [_entry(moment, measured) for moment in batch]
     if run.steps % MARK_EVERY_STEPS == 0 and any(isinstance(moment.event, ev.Replied) for moment in batch):
         outline = run.model_copy(update={"prompt": "", "messages": [], "setup": _outline_of(run.setup)})
-        entries[-1] = entries[-1]._replace(mark=outline.model_dump_json())
+        entries[-1] = entries[-1]._replace(mark=outline.model_dump_json(exclude={"books": GROWING_BOOKS}))
     return entries
 
 
@@ -96,19 +99,13 @@ def _entry(moment: Moment, measured: bool) -> Entry:
     refused = isinstance(event, ev.CallRefused) and call and call.doubt not in ("timeout", "unknown")
     outcome = ("error" if refused else outcome_of(event)) if measured else None
     tool = printable(call.name, 128) if call and outcome else None
-    tokens = history.billed_usage(event.message).total_tokens if isinstance(event, ev.Replied) else None
-    fields = event.__dict__
-    return Entry(
-        moment.step,
-        event.at,
-        outcome,
-        tool,
-        fields.get("seconds"),
-        tokens,
-        fields.get("cost"),
-        None,
-        ev.encode(event),
-    )
+    tokens = cost = None
+    if isinstance(event, ev.Replied):
+        tokens, cost = history.billed_usage(event.message).total_tokens, event.cost
+    elif isinstance(event, ev.RequestFailed | ev.RequestDropped) and event.spent:
+        tokens, cost = event.spent.usage.total_tokens, event.spent.cost
+    seconds = event.__dict__.get("seconds")
+    return Entry(moment.step, event.at, outcome, tool, seconds, tokens, cost, None, encode(event))
 
 
 def to_entries(events: Iterable[ev.Event], measured: bool = True) -> tuple[Run[Any], list[Entry]]:
@@ -149,18 +146,6 @@ def insert(run: Run[Any], entries: list[Entry], tables: Tables) -> bool:
     return tables.create(label_of(run), standing_of(run), entries, None)
 
 
-def parse(body: str | bytes) -> ev.Event:
-    """Raises `ValueError` with a short reason."""
-    try:
-        event: ev.Event = ev.adapter().validator.validate_json(body)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["loc"][-1:] == ("v",) or problem["type"] == "union_tag_invalid":
-            raise ValueError("its type or version is unknown, so it is damaged or needs a newer stateloop") from None
-        raise ValueError(explain(error)[:300]) from None
-    return event
-
-
 def damaged(store: Store, run_id: str, seq: int, why: object) -> StoreError:
     return StoreError(
         f"Run {run_id!r} in {store.name} cannot be read at event {seq}: {why}. Other runs are not affected."
@@ -179,9 +164,8 @@ def taken(store: Store, run_id: str) -> RunExists:
     return RunExists(f"A run {run_id!r} is already in {store.name}. Use another id, or delete that run.")
 
 
-def _page(store: Store, tables: Tables, run_id: str, seq: int) -> list[ev.Event]:
-    """The next few events after `seq`; none at the end."""
-    head = tables.head(run_id)  # First, since the journal may grow in between.
+def _page(store: Store, tables: Tables, run_id: str, seq: int, head: Head | None) -> list[ev.Event]:
+    """The next few events after `seq`; none at the end. `head` is read first, since the journal may grow."""
     events: list[ev.Event] = []
     try:
         for number, body in tables.bodies(run_id, seq, PAGE_EVENTS):
@@ -198,7 +182,11 @@ def _page(store: Store, tables: Tables, run_id: str, seq: int) -> list[ev.Event]
 def read_events(store: Store, run_id: str, after: int = 0) -> Iterator[ev.Event]:
     """A journal, a page at a time, with no connection held in between."""
     none: list[ev.Event] = []
-    while events := store.read(partial(_page, store, run_id=run_id, seq=after), none):
+
+    def page(tables: Tables) -> list[ev.Event]:
+        return _page(store, tables, run_id, after, tables.head(run_id))
+
+    while events := store.read(page, none):
         yield from events
         after += len(events)
     if not after:
@@ -227,11 +215,13 @@ class Reading:
     def __init__(self, store: Store, run_id: str) -> None:
         self.store, self.run_id, self.seq = store, run_id, 0
         self.run: Run[Any]
+        self.head: Head | None = None
         if not store.read(self.catch_up, 0):
             raise not_found(store, run_id)
 
     def catch_up(self, tables: Tables) -> int:
-        while events := _page(self.store, tables, self.run_id, self.seq):
+        self.head = tables.head(self.run_id)
+        while events := _page(self.store, tables, self.run_id, self.seq, self.head):
             try:
                 for event in events:
                     if self.seq:
@@ -244,9 +234,16 @@ class Reading:
         return self.seq
 
 
+def settled(store: Store, run_id: Any) -> str:
+    """A checked run id, once any stream of that run that this process has left has saved and let go."""
+    checked = checked_run_id(run_id)
+    store.writer.outwait(checked)
+    return checked
+
+
 def amend(store: Store, run_id: str, decide: Callable[[Run[Any], bool], Iterable[ev.Control]]) -> Run[Any]:
     """Append control events. `decide` sees the run, and whether it is live, under the store's lock."""
-    reading = Reading(store, checked_run_id(run_id))  # Most of the reading is done before the lock is taken.
+    reading = Reading(store, settled(store, run_id))  # Most of the reading is done before the lock is taken.
     entries: list[Entry] = []
 
     def change(tables: Connection) -> None:

@@ -7,6 +7,7 @@ check of their own, since they are a fold of events that have been checked.
 import asyncio
 import os
 from collections.abc import Callable, Collection
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -18,18 +19,19 @@ from ..states.calls import find
 from ..states.errors import InvalidInput, ReplayMismatch
 from ..states.limits import Limits
 from ..states.run import Call, Content, Run
-from ..tools.running import Ending
+from ..tools.running import Ending, Runner
 from ..tools.threads import in_thread
 from . import originals, portable
 from .comparing import ABSENT, as_sent, first_difference
-from .effects import attempt
+from .effects import start_attempt
 from .loop import drive
+from .orders import deps_for
 from .planner import Planner, judge
 from .redaction import MASK, masker, matches
 from .spec import Spec, SubAgent
 from .store import Store
 
-MODEL_OUTCOMES = (ev.Replied, ev.RequestFailed)
+MODEL_OUTCOMES = (ev.Replied, ev.RequestFailed, ev.RequestDropped)
 
 
 @dataclass
@@ -66,7 +68,7 @@ async def replay(
         lambda run_id, call: originals.find_in(journals.get(run_id) or journals[recording.root], run_id, call)
     )
     run = await Tape(spec, recording.root, Options(recording, named or live_tools, same_text, deps)).play(prompt)
-    run._parse = spec.parse
+    run._parse = spec.parser_for(run)
     return run
 
 
@@ -84,7 +86,7 @@ def _summary(event: ev.Event | None, run: Run[Any]) -> str:
             return f"asks for approval of {name}"
         case ev.CallRefused():
             return f"refuses {name}: {event.error}"
-        case ev.Replied() | ev.RequestFailed():
+        case ev.Replied() | ev.RequestFailed() | ev.RequestDropped():
             return "asks the model"
     return f"has the event '{event.type}'"
 
@@ -104,6 +106,8 @@ class Tape:
         self._next = 1
         self._planner = _TapePlanner(spec, self)
         self._replayed: set[str] = set()
+        self._deps = options.deps
+        self._runner = Runner()
         self.run = fold.begin(self._events[0])
         # Today's agent answers for the run from the last time that the agent's code had its say.
         self._setup_from = self._last(lambda e: isinstance(e, ev.Adopted))
@@ -116,12 +120,13 @@ class Tape:
         if prompt is not None:
             self._compare("prompt", self.run.prompt, prompt)
         self._take_over(0)
-        while True:
-            await drive(self, self._planner, self)
-            if self.peek() is None:
-                return self.run
-            for event in await self.act(self.run):
-                self.record(event)
+        with closing(self._runner):
+            while True:
+                await drive(self, self._planner, self)
+                if self.peek() is None:
+                    return self.run
+                for event in await self.act(self.run):
+                    self.record(event)
 
     def peek(self) -> ev.Event | None:
         return self._events[self._next] if self._next < len(self._events) else None
@@ -164,7 +169,8 @@ class Tape:
         if event is None or isinstance(event, ev.Decision):
             self._diverge("today's agent " + ("waits for its calls" if run.calls else "goes on to the model"))
         if isinstance(event, ev.Replied) and not self.is_before_adoption:
-            invalid = self._spec.why_invalid(run, event.message)
+            is_typed = self._spec.checks_answer(run, event.message)
+            invalid = await in_thread(self._spec.why_invalid, event.message) if is_typed else None
             if bool(invalid) != bool(event.invalid) and not self.is_masked(event.message):
                 self._fail(f"the answer was {'invalid' if event.invalid else 'valid'}, and today: {invalid or 'valid'}")
         elif isinstance(event, ev.CallEnded | ev.CallSuspended) and (call := find(run, event)):
@@ -193,12 +199,16 @@ class Tape:
             if call.child in self._options.recording.journals and call.child not in self._replayed:
                 self._replayed.add(call.child)
                 quiet = live is True and not may_run
-                options = replace(self._options, live_tools=False if quiet else live)
+                if live and not quiet:
+                    self._deps = await deps_for(self._spec, self._deps, self.run)
+                deps = None if tool.spec.deps else self._deps
+                options = replace(self._options, live_tools=False if quiet else live, deps=deps)
                 await Tape(tool.spec, call.child, options).play()
         elif may_run and isinstance(event, ev.CallEnded) and not self.is_masked(call.input):
             ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
             screened = self._planner.screened(self.run, call)
-            attempt(self.run, call, screened, self._options.deps, ended.set_result, lambda late: None)
+            self._deps = await deps_for(self._spec, self._deps, self.run)
+            start_attempt(self._runner, self.run, call, screened, self._deps, ended.set_result, lambda late: None)
             ending = await ended
             where = f"the result of {call.name} ({call.id})"
             self._compare(where, event.original or event.content, ending.original or ending.content)

@@ -10,14 +10,14 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..states import events as ev
-from ..states.errors import InvalidDecision, InvalidInput, RunBusy, RunNotFinished, StoreError
+from ..states.errors import InvalidDecision, InvalidInput, RunBusy, RunNotFinished, RunNotFound, StoreError
 from ..states.history import describe_all
 from ..states.limits import Limits
 from ..states.run import Call, Json, Run
 from ..states.table import WORKING, State
 from ..tools.schemas import problem_with
 from ..tools.values import plain
-from . import controls, forking, inputs, originals, portable, records, stats, timeline
+from . import backup, controls, forking, inputs, originals, portable, records, stats, timeline
 from .redaction import Rule, masker
 from .store import Location, open_store
 from .store.base import Connection
@@ -68,7 +68,7 @@ class Runs:
     def get(self, run_id: str, *, step: int | None = None) -> Run:
         """The run as it stands, or as it stood after `step` model calls and their results."""
         if step is None:
-            return records.Reading(self.store, inputs.checked_run_id(run_id)).run
+            return records.Reading(self.store, records.settled(self.store, run_id)).run
         return self.trace(run_id, step=step).run
 
     def list(
@@ -117,9 +117,10 @@ class Runs:
 
     def info(self, run_id: str) -> RunInfo:
         """One run's row of the index, which says whether it is live."""
+        records.settled(self.store, run_id)
 
         def query(tables: Connection) -> RunInfo | None:
-            row = tables.row(inputs.checked_run_id(run_id))
+            row = tables.row(run_id)
             return self._info(tables, row) if row else None
 
         found = self.store.read(query, None)
@@ -128,7 +129,7 @@ class Runs:
         return found
 
     def events(self, run_id: str) -> Iterator[ev.Event]:
-        return records.read_events(self.store, inputs.checked_run_id(run_id))
+        return records.read_events(self.store, records.settled(self.store, run_id))
 
     def trace(self, run_id: str, *, step: int | None = None) -> timeline.Trace:
         """The states that the run visited and the calls that it made."""
@@ -136,13 +137,13 @@ class Runs:
 
     def original(self, run_id: str, call: str) -> str:
         """A result's text before it was cut. `call` is a call id, or the `step.position` in the cut's mark."""
-        return originals.find(self.store, inputs.checked_run_id(run_id), call)
+        return originals.find(self.store, records.settled(self.store, run_id), call)
 
     def follow(self, run_id: str, *, timeout: float | None = None) -> Iterator[ev.Event]:
         """The journal so far, then each new event, until the run rests or its driver is gone for good."""
         seq, deadline = 0, None if timeout is None else time.monotonic() + timeout
         while True:
-            for event in records.read_events(self.store, inputs.checked_run_id(run_id), seq):
+            for event in records.read_events(self.store, records.settled(self.store, run_id), seq):
                 seq += 1
                 yield event
             now = self.info(run_id)
@@ -170,14 +171,18 @@ class Runs:
         input: Json | None = None,
         by: str | None = None,
         step: int | None = None,
+        notes: int | None = None,
     ) -> Run:
-        """Let a gated call run once, with its own arguments or with `input` in their place."""
+        """Let a gated call run once, with its own arguments or with `input` in their place.
+
+        With `notes=len(call.notes)`, it is refused if another note has come since.
+        """
 
         def make(run: Run[Any], call: Call) -> ev.Control:
             edited = None if input is None else _checked_input(run, call, input)
             return ev.Approved(step=run.steps, position=call.position, input=edited, by=controls.who(by))
 
-        return controls.decide(self.store, run_id, call_id, "gated", step, make)
+        return controls.decide(self.store, run_id, call_id, "gated", step, make, notes)
 
     def deny(
         self,
@@ -229,15 +234,14 @@ class Runs:
     def cancel(self, run_id: str, *, by: str | None = None) -> Run:
         return controls.cancel(self.store, run_id, controls.who(by))
 
-    def send(self, run_id: str, message: Any, *, by: str | None = None) -> Run:
-        """Add a user message, to be delivered at the next point that the API allows."""
-        noted = ev.Noted(message=inputs.checked_message(message), by=controls.who(by))
-        return records.amend(self.store, run_id, lambda run, live: [noted])
+    def send(self, run_id: str, message: Any, *, message_id: str | None = None, by: str | None = None) -> Run:
+        """Add a user message, to be delivered at the next point that the API allows. A known id adds nothing."""
+        content = inputs.checked_message(message)
+        return controls.send(self.store, run_id, content, inputs.checked_message_id(message_id), controls.who(by))
 
     def set_limits(self, run_id: str, limits: Limits, *, by: str | None = None) -> Run:
         """Change the fields that `limits` sets."""
-        changed = ev.LimitsChanged(limits=inputs.limit_changes(limits), by=controls.who(by))
-        return records.amend(self.store, run_id, lambda run, live: [changed])
+        return controls.set_limits(self.store, run_id, inputs.limit_changes(limits), controls.who(by))
 
     def requeue(self, run_id: str, *, by: str | None = None) -> Run:
         """Have the workers resume a run."""
@@ -263,7 +267,7 @@ class Runs:
     ) -> Run:
         """A new run from the first `step` model calls. `results` replaces that step's results, by call id."""
         new_id = inputs.new_run_id() if new_id is None else inputs.checked_name("A run id", new_id)
-        return forking.fork(self.store, inputs.checked_run_id(run_id), step, new_id, results or {})
+        return forking.fork(self.store, records.settled(self.store, run_id), step, new_id, results or {})
 
     def export(self, run_id: str, path: portable.PathLike, *, redact: bool | Rule | Iterable[Rule] = True) -> None:
         """Write a run to one file. `redact` adds patterns or functions to the masking; `False` turns it off."""
@@ -283,7 +287,7 @@ class Runs:
 
     def delete(self, run_id: str) -> None:
         """Remove a run and its sub-agents, and free the id."""
-        inputs.checked_run_id(run_id)
+        records.settled(self.store, run_id)
         if not self.store.read(lambda tables: bool(tables.head(run_id)) or tables.was_pruned(run_id), False):
             raise records.not_found(self.store, run_id)
 
@@ -298,7 +302,10 @@ class Runs:
         self.store.read(lambda tables: tables.scrub(), None)
 
     def prune(self, *, older_than: timedelta | datetime) -> builtins.list[str]:
-        """Remove the finished and cancelled runs that were last touched before then. Their ids stay taken."""
+        """Remove the finished and cancelled runs that were last touched before then. Their ids stay taken.
+
+        A run with an unread note is kept.
+        """
         cutoff = inputs.moment_ago(older_than)
         found: builtins.list[str] = self.store.read(lambda tables: tables.prunable(cutoff), [])
         removed: builtins.list[str] = []
@@ -309,10 +316,17 @@ class Runs:
             return [run_id for run_id in still if self._remove(tables, run_id, remember=True)]
 
         for start in range(0, len(found), PRUNE_BATCH):
-            batch = found[start : start + PRUNE_BATCH]
+            batch = [run_id for run_id in found[start : start + PRUNE_BATCH] if not self._awaits_reading(run_id)]
             removed += self.store.write(remove)
         self.store.read(lambda tables: tables.scrub(), None)
         return removed
+
+    def _awaits_reading(self, run_id: str) -> bool:
+        """Whether a note waits in it. One that is sent later makes the run too recent to prune."""
+        try:
+            return records.Reading(self.store, run_id).run.books.has_news
+        except (RunNotFound, StoreError):
+            return False
 
     def _remove(self, tables: Connection, run_id: str, remember: bool) -> bool:
         family = tables.family(run_id)
@@ -323,6 +337,10 @@ class Runs:
         for member in family:
             tables.remove(member, remember and member == run_id)
         return True
+
+    def backup(self, path: portable.PathLike) -> None:
+        """Write a SQLite store, even while it is in use, to one new file that is itself a store."""
+        backup.write(self.store, path)
 
     def reindex(self) -> builtins.list[StoreError]:
         """Rebuild the `runs` table from the journals. Returns an error for each run that cannot be read."""

@@ -1,11 +1,12 @@
 """The model behind one of the SDK's clients. This is the only module that talks to the API."""
 
-import asyncio
 import inspect
 import json
 import os
 import threading
+from collections.abc import Iterator
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import anthropic
@@ -18,6 +19,7 @@ from ..states.run import Json
 from ..tools.threads import in_thread
 from ..tools.values import describe_error
 from .assembly import Assembly
+from .connections import http_client_for_here
 from .model import ApiError, Model, OnDelta, Request, checked_reply, classify
 from .redaction import secrets_in
 
@@ -29,7 +31,14 @@ KEY_NAMES = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_ses
 HEADER_PARAMS = ("user_profile_id", "workspace_id")
 HEADER_KEYS = tuple(f'"{name}":'.encode() for name in HEADER_PARAMS)
 TYPED_ARGUMENTS = ("model", "max_tokens", "messages", "system", "tools", "stream", *HEADER_PARAMS)
+PATH = "/v1/messages"
 NOT_A_MESSAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def _url_of(client: Any) -> str:
+    """Joining the path to the base URL is an eighth of the SDK's work on a request. Other clients route by the path."""
+    is_plain = type(client) in (anthropic.Anthropic, anthropic.AsyncAnthropic) and not client.base_url.query
+    return str(client.base_url).rstrip("/") + PATH if is_plain else PATH
 
 
 class SdkModel(Model):
@@ -40,18 +49,22 @@ class SdkModel(Model):
             )
         self._client = client.with_options(max_retries=0)  # The loop retries, where it can be seen and stopped.
         self._original = client  # Its finalizer would close the connections that the copy shares.
+        self._url = _url_of(client)
         self._is_async = inspect.iscoroutinefunction(client.close)
         self._needs_dict = isinstance(client, REWRITING) or bool(client.middleware)
         self.secrets = secrets_in({name: getattr(client, name, None) for name in KEY_NAMES}, client._custom_headers)
-        self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}
+        self._stand_in: tuple[Any, Any] = (None, None)
+        """The other connections that were used last, and the client that sends over them."""
 
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:
         exchange = _Exchange(request, on_delta)
+        request.so_far = exchange.so_far
         try:
+            client = self._client_here()
             if self._is_async:
-                await exchange.read_async(await self._open(self._client_for_loop(), request))
+                await exchange.read_async(await self._open(client, request))
             else:
-                await in_thread(lambda: exchange.read(self._open(self._client, request)))
+                await in_thread(lambda: exchange.read(self._open(client, request)))
             return exchange.reply()
         except Exception as error:
             raise self._explain(error, exchange) from error
@@ -66,7 +79,7 @@ class SdkModel(Model):
         headers = {"anthropic-beta": ",".join(request.betas)} if request.betas else {}
         stream_type = anthropic.AsyncStream[object] if self._is_async else anthropic.Stream[object]
         return client.post(
-            "/v1/messages",
+            self._url,
             cast_to=object if request.stream else httpx2.Response,
             content=request.body,
             options={"headers": headers | request.headers, "params": request.query},
@@ -87,15 +100,14 @@ class SdkModel(Model):
             **arguments, **beta, extra_body=body, extra_headers=request.headers, extra_query=request.query
         )
 
-    def _client_for_loop(self) -> Any:
-        """An async client's connections belong to one event loop, so any further loop gets its own."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._by_loop:
-            client = self._client
-            if self._by_loop and type(client._client).__name__ == "AsyncHttpxClientWrapper":
-                client = client.with_options(http_client=anthropic.DefaultAsyncHttpxClient())
-            self._by_loop = {old: c for old, c in self._by_loop.items() if not old.is_closed()} | {loop: client}
-        return self._by_loop[loop]
+    def _client_here(self) -> Any:
+        http = http_client_for_here(self._client)
+        if http is None:
+            return self._client
+        stand_in = self._stand_in
+        if stand_in[0] is not http:
+            stand_in = self._stand_in = http, self._client.with_options(http_client=http)
+        return stand_in[1]
 
     def _explain(self, error: Exception, exchange: "_Exchange") -> ApiError:
         if isinstance(error, anthropic.APIStatusError):
@@ -112,6 +124,20 @@ class SdkModel(Model):
         if isinstance(error, TypeError) and "authentication" in str(error):
             return ApiError("lasting", "there is no API key; set ANTHROPIC_API_KEY, or give the agent a client")
         return ApiError("lasting", describe_error(error))
+
+
+class _UntilDropped(httpx2.SyncByteStream):
+    """A thread cannot be cancelled, but it can hang up. It looks at each chunk, since the SDK passes on no pings."""
+
+    def __init__(self, stream: Any, dropped: threading.Event) -> None:
+        self._stream = stream
+        self._dropped = dropped
+
+    def __iter__(self) -> Iterator[bytes]:
+        return takewhile(lambda chunk: not self._dropped.is_set(), self._stream)
+
+    def close(self) -> None:
+        self._stream.close()
 
 
 class _Exchange:
@@ -134,9 +160,10 @@ class _Exchange:
     def read(self, answer: Any) -> None:
         self._note(answer)
         if self.request.stream:
+            self._response.stream = _UntilDropped(self._response.stream, self.dropped)
             with answer.parse() if hasattr(answer, "parse") else answer as events:
                 for event in events:
-                    if self.dropped.is_set():  # A thread cannot be cancelled, but it can hang up.
+                    if self.dropped.is_set():
                         return
                     self._add(event)
 
@@ -147,15 +174,22 @@ class _Exchange:
                 async for event in events:
                     self._add(event)
 
+    def so_far(self) -> Json | None:
+        try:
+            part = self._assembly.so_far()
+            return part and checked_reply(part)
+        except NOT_A_MESSAGE:
+            return None
+
     def reply(self) -> Json:
         return checked_reply(self._assembly.reply() if self.request.stream else json.loads(self._response.content))
 
 
 def default_model() -> SdkModel:
     """One client for all agents that name none, made anew if the SDK's settings change."""
-    return _default_model(os.getpid(), frozenset(item for item in os.environ.items() if "ANTHROPIC" in item[0]))
+    return _default_model(frozenset(item for item in os.environ.items() if "ANTHROPIC" in item[0]))
 
 
 @cache
-def _default_model(process: int, settings: object) -> SdkModel:
+def _default_model(settings: object) -> SdkModel:
     return SdkModel(anthropic.Anthropic())

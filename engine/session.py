@@ -1,50 +1,59 @@
 """One spell of driving: start or take up a run, hand it to the loop, and let go of it."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator, Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from ..states import events as ev
 from ..states.errors import RunBusy, RunNotFound
 from ..states.run import Call, Run
+from ..states.standing import MAX_CRASHES
 from ..tools.threads import in_thread
-from . import originals, prices, tracing
+from . import originals, prices, repeats, tracing
 from .controls import cancel_children
 from .journal import Journal
 from .live import Live
 from .loop import drive
 from .model import Model
-from .orders import Order, check_priced, check_same_run, first_events, resuming_events
-from .records import Moment, taken
+from .orders import Findings, Order, check_priced, check_same_run, deps_for, first_events, obstacle, resuming_events
+from .records import Moment, read_events, taken
 from .spec import Spec, SubAgent
 from .store import Store
-from .subagents import ChildRun, allowance
+from .store.writer import LEAVING_POLL_SECONDS
+from .subagents import ChildRun, allowance, unsettled_keys
 from .updates import Listener, updates_for
 
 CANCEL_GRACE_SECONDS = 1.0
 
-_leaving: dict[tuple[Store, str], asyncio.Task[Any]] = {}
-
 
 class Session:
     def __init__(self, spec: Spec, store: Store, order: Order, model: Model | None = None) -> None:
-        self._spec, self._store, self.order = spec, store, order
-        self._listener: Listener | None = None
+        self._spec = spec
+        self.store = store
+        self.order = order
         self._model = spec.model or model
+        self.is_leaving = False
+        """Its caller has gone. Any thread may set this."""
+        self._listener: Listener | None = None
         self._live: Live | None = None
-        self._graces: list[float | None] = []
+        self._stops: list[tuple[float | None, bool]] = []
+        self._earlier_place: int | None = None
+        """Where the order's message is among those that the run had before, if it is a repeat."""
+        self._last_try = ExitStack()
+        self._is_on_last_try = False
 
     async def listen(self) -> Listener:
         self._listener = Listener()
         return self._listener
 
-    def stop(self, grace: float | None) -> None:
+    def stop(self, grace: float | None, interrupted: bool = False) -> None:
+        """As `Live.stop`."""
         if self._live:
-            self._live.stop(grace)
+            self._live.stop(grace, interrupted)
         else:
-            self._graces.append(grace)
+            self._stops.append((grace, interrupted))
 
     async def run(self) -> Run[Any]:
         """Cancelling this lets the driver save and let go first, so that the run can be resumed at once."""
@@ -54,7 +63,9 @@ class Session:
         try:
             return await asyncio.shield(driver)
         except asyncio.CancelledError:
-            self.stop(CANCEL_GRACE_SECONDS)
+            # `asyncio.run` turns Ctrl-C into this. A reader who left has said so first.
+            self.stop(CANCEL_GRACE_SECONDS, interrupted=not self.is_leaving)
+            self.is_leaving = True
             driver.add_done_callback(lambda done: done.cancelled() or done.exception())
             try:
                 await asyncio.wait([driver])
@@ -65,30 +76,36 @@ class Session:
     async def stream(self) -> AsyncGenerator[Any, None]:
         listener = await self.listen()
         running = asyncio.create_task(self.run())
+        has_left = False
         try:
             while batch := await listener.take():
                 for update in batch:
                     yield update
             yield await running
+        except GeneratorExit:
+            has_left = True
+            raise
         finally:
             if running.cancel():
-                self.stop(CANCEL_GRACE_SECONDS)
-                _leaving[self._store, self.order.run_id] = running
-                running.add_done_callback(lambda done: _leaving.pop((self._store, self.order.run_id), None))
+                self.is_leaving = True
+                self.stop(CANCEL_GRACE_SECONDS, interrupted=not has_left)
                 await asyncio.wait([running])
 
     async def _drive(self) -> Run[Any]:
         spec, order = self._spec, self.order
-        originals.current_finder.set(partial(originals.find, self._store))
-        self._model = self._model or await _default_model(spec)
+        originals.current_finder.set(partial(originals.find, self.store))
+        self._model = self._model or await spec.default_model()
         await prices.warm(spec.setup.model)
         await self._outwait_abandoned_stream()
-        live = self._live = Live(spec, self._model, self._store, order.deps, self._listener, self._start_child)
-        for grace in self._graces:
-            live.stop(grace)
+        live = self._live = Live(spec, self._model, self.store, self._listener, self._start_child)
+        for stop in self._stops:
+            live.stop(*stop)
+        journal = Journal(
+            self.store, order.run_id, self._on_saved, live.wake, lambda: self.is_leaving, order.unattended
+        )
         try:
-            with Journal(self._store, order.run_id, self._on_saved, live.wake, order.unattended) as journal:
-                if await self._start(journal) or await self._take_up(journal):
+            with self._last_try, journal:
+                if await self._start(journal, live) or await self._take_up(journal, live):
                     with tracing.run_span(journal.run) as span:
                         await drive(journal, live.planner, live)
                         tracing.note_ending(span, journal.run)
@@ -98,46 +115,86 @@ class Session:
         finally:
             await live.close()
         if journal.run.reason == "cancelled":
-            await in_thread(cancel_children, self._store, order.run_id)
-        journal.run._parse = spec.parse
-        return journal.run
+            await in_thread(cancel_children, self.store, order.run_id)
+        return await self._for_caller(journal.run)
+
+    async def _for_caller(self, run: Run[Any]) -> Run[Any]:
+        place = self._earlier_place
+        if place is not None and place + 1 < len(run.books.sent):  # Its answer is no longer the latest.
+            answered = await in_thread(repeats.as_answered, read_events(self.store, run.id), place)
+            run = answered or run
+        run._parse = self._spec.parser_for(run)
+        run._obstacle = obstacle(self._spec, run) if run.calls else None
+        return run
 
     async def _outwait_abandoned_stream(self) -> None:
         """`break` closes an async generator only on a later turn of the loop, and its driver then has to save."""
-        if self.order.run_id in self._store.writer.held:
+        writer = self.store.writer
+        if self.order.run_id in writer.held:
             await asyncio.sleep(0.01)
-            leaving = _leaving.get((self._store, self.order.run_id))
-            if leaving and leaving.get_loop() is asyncio.get_running_loop():
-                await asyncio.wait([leaving])
+            while writer.is_leaving(self.order.run_id):
+                await asyncio.sleep(LEAVING_POLL_SECONDS)
 
-    async def _start(self, journal: Journal) -> bool:
+    async def _start(self, journal: Journal, live: Live) -> bool:
         if self.order.prompt is None:
             return False
         for event in first_events(self._spec, self.order):
             journal.record(event)
-        return await journal.create()
+        if created := await journal.create():
+            live.deps = await deps_for(self._spec, self.order.deps, journal.run)
+        return created
 
-    async def _take_up(self, journal: Journal) -> bool:
+    async def _take_up(self, journal: Journal, live: Live) -> bool:
         """False if there is nothing to do, in which case nothing is written."""
+        spec, order = self._spec, self.order
         while True:
-            try:
-                await journal.read()
-            except RunNotFound:
-                if self.order.prompt is None:
-                    raise
-                raise await in_thread(taken, self._store, self.order.run_id) from None
-            check_same_run(self._spec, self.order, journal.run)
-            events = resuming_events(self._spec, self.order, journal.run)
-            if not events:
-                return False
+            await self._read(journal)
+            run = journal.run
+            check_same_run(spec, order, run)
+            place = None if order.message is None else repeats.earlier_place(run, order.message, order.message_id)
+            abandoned = run.books.abandoned_children
+            keys = await in_thread(unsettled_keys, self.store, abandoned) if abandoned else None
+            events = resuming_events(spec, order, run, Findings(place is not None, journal.had_owner, keys))
             for event in events:
                 journal.record(event)
-            run = journal.run
-            check_priced(self._spec, run.setup.model, run.limits.max_cost)
+            if not events:
+                break
+            if await self._waited_for_last_try(run):
+                continue
+            check_priced(spec, run.setup.model, run.limits.max_cost)
+            if live.deps is None and run.books.crashes < MAX_CRASHES:
+                live.deps = await deps_for(spec, order.deps, run)
             if await journal.claim():
-                return True
+                break
+        self._earlier_place = place
+        if order.prompt is not None:
+            repeats.begin_rerun(run)
+        elif order.message is not None:
+            repeats.pass_over(run, place)
+        return bool(events)
+
+    async def _read(self, journal: Journal) -> None:
+        try:
+            await journal.read()
+        except RunNotFound:
+            if self.order.prompt is None:
+                raise
+            raise await in_thread(taken, self.store, self.order.run_id) from None
+
+    async def _waited_for_last_try(self, run: Run[Any]) -> bool:
+        """Last tries take turns, so that a run is not set aside for having died beside the one that is at fault."""
+        turns = self.order.recovery
+        if turns is None or self._is_on_last_try or run.books.crashes != MAX_CRASHES - 1:
+            return False
+        await turns.acquire()
+        self._last_try.callback(turns.release)
+        self._is_on_last_try = True
+        return True
 
     def _on_saved(self, moment: Moment) -> None:
+        if self._is_on_last_try and isinstance(moment.event, ev.PROGRESS):
+            self._last_try.close()
+            self._is_on_last_try = False
         tracing.log_call(self.order.run_id, moment)
         if self._listener:
             for update in updates_for(moment):
@@ -151,19 +208,11 @@ class Session:
             call.input["task"],
             limits=allowance(run, call, tool.spec.limits),
             adopt=self.order.adopt,
-            deps=self.order.deps,
+            deps=self._live.deps if self._live and not tool.spec.deps else None,
             parent=run.id,
+            inherited_keys=dict(run.books.unsettled_keys),
+            # A child must not wait for the turn that its parent holds.
+            recovery=asyncio.Lock() if self._is_on_last_try else self.order.recovery,
         )
-        session = Session(tool.spec, self._store, order, model=self._model)
+        session = Session(tool.spec, self.store, order, model=self._model)
         return ChildRun(session, tool.spec.limits, run, call, report)
-
-
-async def _default_model(spec: Spec) -> Model:
-    def load() -> Model:
-        from .sdk import default_model
-
-        return default_model()
-
-    if os.getpid() not in spec.default_models:  # A forked process must not share its parent's connections.
-        spec.default_models = {os.getpid(): await in_thread(load)}  # Importing the SDK takes over a second.
-    return spec.default_models[os.getpid()]

@@ -1,7 +1,7 @@
 """An agent's configuration, checked and split into what is saved with a run and what never is."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -14,6 +14,7 @@ from ..states.run import Json, Run, Setup
 from ..states.table import END
 from ..tools import schemas
 from ..tools.definition import Options, Tool, Toolbox
+from ..tools.threads import in_thread
 from ..tools.values import plain
 from .inputs import checked_content, checked_name, limit_changes
 from .model import Model
@@ -48,8 +49,18 @@ class Spec:
     live_params: Json
     parse: Callable[[str], Any] | None
     model: Model | None
-    default_models: dict[int, Model] = field(default_factory=dict)
+    deps: Callable[[Run[Any]], Any] | None
+    _default_model: Model | None = None
     _offered: tuple[Setup, set[Any]] | None = None
+
+    async def default_model(self) -> Model:
+        def load() -> Model:
+            from .sdk import default_model
+
+            return default_model()
+
+        self._default_model = self._default_model or await in_thread(load)  # Importing the SDK takes over a second.
+        return self._default_model
 
     def offered(self, setup: Setup) -> set[Any]:
         """The names of the tools in a run's saved set-up."""
@@ -65,7 +76,7 @@ class Spec:
             live, servers = spec.live_params, spec.live_params.get("mcp_servers", ())
             found += secrets_in(live, live.get("extra_headers", {}), live.get("extra_query", {}), *servers)
             found += [server["url"] for server in servers if server.get("url")]
-            found += [key for model in (spec.model, *spec.default_models.values()) if model for key in model.secrets]
+            found += [key for model in (spec.model, spec._default_model) if model for key in model.secrets]
         return tuple(found)
 
     def family(self) -> list["Spec"]:
@@ -75,16 +86,35 @@ class Spec:
     def depth(self) -> int:
         return 1 + max((t.spec.depth() for t in self.tools.values() if isinstance(t, SubAgent)), default=0)
 
-    def why_invalid(self, run: Run[Any], reply: Json) -> str | None:
-        """What is wrong with a reply that would be the run's typed answer."""
-        if self.parse is None or run.purpose == "summary" or reply.get("stop_reason") not in END:
-            return None
+    def passes_on_deps(self) -> bool:
+        """Whether any tool would be given this agent's `deps`."""
+        return any(
+            tool.spec.deps is None and tool.spec.passes_on_deps() if isinstance(tool, SubAgent) else tool.takes_context
+            for tool in self.tools.values()
+        )
+
+    def parser_for(self, run: Run[Any]) -> Callable[[str], Any] | None:
+        """A run that was started for text stays a run for text."""
+        return self.parse if _answer_format(run.setup) else None
+
+    def checks_answer(self, run: Run[Any], reply: Json) -> bool:
+        """Only against the type that the model is held to. Under an earlier one, no correction could succeed."""
+        is_answer = run.purpose != "summary" and reply.get("stop_reason") in END
+        return is_answer and self.parse is not None and _answer_format(run.setup) == _answer_format(self.setup)
+
+    def why_invalid(self, reply: Json) -> str | None:
+        """What is wrong with a typed answer. It runs the user's validators, which may take any time."""
         try:
-            self.parse(text_of(reply["content"]))
+            if self.parse:
+                self.parse(text_of(reply["content"]))
         except Exception as error:
             why: str = plain(explain(error) if isinstance(error, ValidationError) else repr(error))
             return why[:2_000]
         return None
+
+
+def _answer_format(setup: Setup) -> Any:
+    return (setup.params.get("output_config") or {}).get("format")
 
 
 class SubAgent(Tool[..., Any]):
@@ -123,7 +153,10 @@ def make_spec(
     params: Json | None,
     output_type: Any,
     on_doubt: OnDoubt,
+    deps: Callable[[Run[Any]], Any] | None,
 ) -> Spec:
+    if deps is not None and not callable(deps):
+        raise InvalidInput("An agent's `deps` is a function of the run, such as `deps=lambda run: database`.")
     if on_doubt not in ("pause", "tell-model"):
         raise InvalidInput(f"on_doubt must be 'pause' or 'tell-model', not {on_doubt!r}.")
     if callable(tools) or isinstance(tools, dict | str):
@@ -146,7 +179,7 @@ def make_spec(
         idempotent=[tool.name for tool in toolbox.tools.values() if tool.idempotent],
     )
     name = None if name is None else checked_name("An agent's name", name)
-    return Spec(name, setup, Limits(**limit_changes(limits)), toolbox.tools, on_doubt, live, parse, client)
+    return Spec(name, setup, Limits(**limit_changes(limits)), toolbox.tools, on_doubt, live, parse, client, deps)
 
 
 def _checked_params(params: Json) -> Json:

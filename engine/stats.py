@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..states import events as ev
 from ..states.history import describe_all
-from .records import parse
+from .codec import parse
 from .store.tables import Tables
 
 BUCKETS = 28
@@ -127,7 +127,7 @@ def gather(tables: Tables, since: float, until: float, only_agent: str | None) -
             agent.runs[state] += 1
         if tool is not None:
             by_tool[tool].append(_Sample(at, outcome, seconds, run, seq))
-        elif outcome == "reply":
+        elif tokens is not None:
             agent.tokens += tokens
             agent.cost += cost or 0.0
             agent.unpriced_replies += cost is None

@@ -3,17 +3,22 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..states import events as ev
-from ..states.errors import AgentMismatch, RunBusy, RunExists
+from ..states.calls import key_of
+from ..states.errors import AgentMismatch, RunBusy, RunExists, RunNotFound
 from ..states.limits import Limits, budget_reached
 from ..states.run import Call, Json, Run, Spent, Usage
 from ..states.table import CAPPED, FINISHED, PAUSED
 from ..tools.content import Room
 from ..tools.running import Ending, returned
+from ..tools.threads import in_thread
 from .effects import to_event
 from .inputs import room_for
+from .records import Reading
+from .store import Store
 
 if TYPE_CHECKING:
     from .session import Session
@@ -34,6 +39,26 @@ def allowance(parent: Run[Any], call: Call, own: Limits) -> Json:
     return {name: share for name, share in shares.items() if share < (getattr(own, name) or float("inf"))}
 
 
+def unsettled_keys(store: Store, children: list[str]) -> dict[str, str]:
+    """The keys of the calls whose outcome these runs and their sub-agents never learned."""
+    keys: dict[str, str] = {}
+    for child in children:
+        with suppress(RunNotFound):  # It never started, or this is a copy of its parent alone.
+            run = Reading(store, child).run
+            begun = [call for call in run.calls if call.status != "done" and (call.attempts or call.doubt)]
+            keys |= unsettled_keys(store, run.books.abandoned_children + [call.child for call in begun if call.child])
+            keys |= run.books.unsettled_keys
+            for call in begun:
+                keys |= key_of(call)
+    return keys
+
+
+def _key_changes(child: Run[Any], left_below: dict[str, str]) -> dict[str, str | None]:
+    """The model may repeat a task that was given up half done, so a family shares its unsettled keys."""
+    before, after = child.books.inherited_keys, child.books.unsettled_keys | left_below
+    return {name: after.get(name) for name in before | after if before.get(name) != after.get(name)}
+
+
 class ChildRun:
     def __init__(
         self,
@@ -47,13 +72,16 @@ class ChildRun:
         self._step, self._position = parent.steps, call.position
         self.task = asyncio.create_task(self._drive(room_for(parent, call.position, len(parent.calls))))
 
-    def stop(self, grace: float | None) -> None:
-        self._session.stop(grace)
+    def stop(self, grace: float | None, interrupted: bool) -> None:
+        self._session.stop(grace, interrupted)
 
     async def _drive(self, room: Room) -> None:
         began = time.perf_counter()
         try:
-            event = self._outcome(await self._session.run(), room, began)
+            child = await self._session.run()
+            abandoned = child.books.abandoned_children
+            left = await in_thread(unsettled_keys, self._session.store, abandoned) if abandoned else {}
+            event = self._outcome(child, _key_changes(child, left), room, began)
         except (RunBusy, AgentMismatch) as error:
             event = ev.CallSuspended(step=self._step, position=self._position, reason="requested", detail=str(error))
         except RunExists as error:
@@ -63,7 +91,7 @@ class ChildRun:
             return
         self._report(event)
 
-    def _outcome(self, child: Run[Any], room: Room, began: float) -> ev.Event:
+    def _outcome(self, child: Run[Any], key_changes: Json, room: Room, began: float) -> ev.Event:
         spent = Spent(child.usage, child.cost, child.cache_savings, child.seconds)
         suspended = ev.CallSuspended(step=self._step, position=self._position, spent=spent)
         if not child.at_rest or self._used_only_its_share(child):
@@ -78,7 +106,9 @@ class ChildRun:
                 "error", f"The sub-agent gave no answer, and may have done part of the task: {child.detail}."
             )
         ending.seconds = time.perf_counter() - began
-        return to_event(self._step, self._position, ending).model_copy(update={"spent": spent})
+        return to_event(self._step, self._position, ending).model_copy(
+            update={"spent": spent, "key_changes": key_changes or None}
+        )
 
     def _used_only_its_share(self, child: Run[Any]) -> bool:
         if child.state != CAPPED or child.reason not in ("max-total-tokens", "max-cost", "max-seconds"):

@@ -8,7 +8,7 @@ from typing import Any
 from ..states import events as ev
 from ..states.run import Content
 from ..states.table import Reason, State
-from ..tools.threads import post
+from ..tools.threads import Job, post
 from .records import Moment
 
 
@@ -97,16 +97,19 @@ def updates_for(moment: Moment) -> list[Update]:
 
 
 class Listener:
-    """Any thread may `add`. One reader takes batches, and the driver can wait for it to catch up."""
+    """Any thread may `add`. One reader takes batches, and the driver can wait for it to catch up.
+
+    A job among the updates is an inline tool, for the reader to run.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
-        self._waiting: list[Update] = []
+        self._waiting: list[Update | Job] = []
         self._news, self._idle = asyncio.Event(), asyncio.Event()
         self._closed = False
 
-    def add(self, update: Update) -> None:
+    def add(self, update: Update | Job) -> None:
         with self._lock:
             self._waiting.append(update)
             first = len(self._waiting) == 1
@@ -118,7 +121,7 @@ class Listener:
         self._news.set()
         self._idle.set()
 
-    async def take(self) -> list[Update]:
+    async def take(self) -> list[Update | Job]:
         """The next batch; an empty one after `close`. Asking says that the last batch has been dealt with."""
         while not self._waiting and not self._closed:
             self._idle.set()

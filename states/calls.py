@@ -1,6 +1,7 @@
 """The part of the fold that follows each call from the reply that made it to its one result."""
 
 import json
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -19,7 +20,7 @@ def digest(*values: Any) -> str:
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def open_calls(run: Run[Any], blocks: list[Json]) -> None:
+def open_calls(run: Run[Any], blocks: list[Json], new_ids: dict[int, str]) -> None:
     books, step = run.books, run.steps
     calls: list[Call] = []
     ids: set[str] = set()
@@ -28,7 +29,7 @@ def open_calls(run: Run[Any], blocks: list[Json]) -> None:
         if books.unsettled_keys:
             # The model is repeating a call whose outcome it never learned.
             key = books.unsettled_keys.pop(digest(block["name"], block["input"]), key)
-        call_id = f"{block['id']}~{position}" if block["id"] in ids else block["id"]
+        call_id = new_ids.get(position) or (f"{block['id']}~{position}" if block["id"] in ids else block["id"])
         ids.add(call_id)
         calls.append(Call(call_id, block["name"], block["input"], position, key, block))
     run.calls = calls
@@ -67,12 +68,18 @@ def answer_if_all_closed(run: Run[Any]) -> bool:
     return bool(calls)
 
 
+def note_asked(run: Run[Any], call: Call) -> None:
+    run.books.asked_ids[call.id] = None
+
+
 def abandon_all(run: Run[Any], because: str) -> None:
     for call in run.calls:
         if call.status != "done":
             begun = call.attempts or call.doubt
             if begun:
-                _keep_key(run, call)
+                change_keys(run, key_of(call))
+            if call.child:
+                run.books.abandoned_children.append(call.child)
             close(call, f"{MAY_HAVE_RUN if begun else NEVER_STARTED}: {because}.", is_error=True)
 
 
@@ -84,6 +91,7 @@ def orphan_all(run: Run[Any]) -> None:
             call.status, call.child_pending = "queued", ()
         elif call.status == "started":
             call.status, call.doubt, call.detail = "in-doubt", "crash", "Its process stopped"
+            note_asked(run, call)
 
 
 def child_changed(run: Run[Any], event: ev.ChildChanged) -> None:
@@ -126,10 +134,20 @@ def replace_results(run: Run[Any], results: dict[int, Content]) -> None:
     answer_if_all_closed(run)
 
 
-def _keep_key(run: Run[Any], call: Call) -> None:
+def key_of(call: Call) -> dict[str, str]:
+    """An entry for `unsettled_keys`."""
+    return {digest(call.name, call.block["input"]): call.idempotency_key}
+
+
+def change_keys(run: Run[Any], changes: Mapping[str, str | None]) -> None:
+    """`None` removes a key that has been used again."""
     keys = run.books.unsettled_keys
-    keys[digest(call.name, call.block["input"])] = call.idempotency_key
-    if len(keys) > UNSETTLED_KEYS_KEPT:
+    for call_digest, key in changes.items():
+        if key is None:
+            keys.pop(call_digest, None)
+        else:
+            keys[call_digest] = key
+    while len(keys) > UNSETTLED_KEYS_KEPT:
         del keys[next(iter(keys))]
 
 
@@ -156,18 +174,26 @@ def add_cost(run: Run[Any], cost: float | None, cache_savings: float) -> None:
         run.cache_savings += cache_savings
 
 
+def add_spent(run: Run[Any], spent: Spent | None) -> None:
+    if spent:
+        run.usage.add(spent.usage)
+        add_cost(run, spent.cost, spent.cache_savings)
+
+
 def _charge(run: Run[Any], call: Call, spent: Spent | None) -> None:
     if spent is None:
         return
     if before := call.child_spent:
         run.usage.add(before.usage, -1)
         add_cost(run, -(before.cost or 0.0), -before.cache_savings)
-    run.usage.add(spent.usage)
-    add_cost(run, spent.cost, spent.cache_savings)
+    add_spent(run, spent)
     call.child_spent = spent
 
 
 def apply(run: Run[Any], call: Call, event: ev.AboutCall) -> None:
+    # A call that a dead driver left running can be resolved before any event has put it in doubt.
+    if isinstance(event, ev.CallGated | ev.CallDoubted | ev.CallSuspended | ev.Control):
+        note_asked(run, call)
     match event:
         case ev.CallStarted():
             call.status, call.child, call.attempts = "started", event.child, call.attempts + 1
@@ -175,13 +201,16 @@ def apply(run: Run[Any], call: Call, event: ev.AboutCall) -> None:
         case ev.CallEnded():
             _charge(run, call, event.spent)
             close(call, event.content, event.is_error)
+            run.books.crashes = 0
+            if event.key_changes:
+                change_keys(run, event.key_changes)
             if event.is_error or run.books.repeats:
                 _count_repeat(run, call, event.content if event.is_error else None)
         case ev.CallGated():
             call.status = "gated"
         case ev.CallRefused():
             if call.doubt:
-                _keep_key(run, call)
+                change_keys(run, key_of(call))
             close(call, event.error, is_error=True)
             _count_repeat(run, call, event.error)
         case ev.CallDoubted():

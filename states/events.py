@@ -14,14 +14,14 @@ from .limits import Limits
 from .run import Content, Doubt, Json, Pending, Setup, Spent
 from .table import Reason
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
 
 class Event(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
 
     type: str
-    v: Literal[1] = FORMAT
+    v: Literal[1, 2] = FORMAT
     at: float = Field(default=0.0, ge=0, lt=2**34)
     """Unix time, set when the event is recorded."""
 
@@ -51,6 +51,9 @@ class Started(Event):
     limits: Limits
     setup: Setup
     prompt: Content
+    has_deps: bool | None = None
+    unsettled_keys: dict[str, str] | None = None
+    """For a sub-agent: the idempotency keys of calls in its family whose outcome nobody learned."""
 
 
 class Resumed(Event):
@@ -61,7 +64,14 @@ class Resumed(Event):
     """The limits of a script that was run again. They replace the saved ones."""
     limits: Json | None = None
     message: Content | None = None
+    message_id: str | None = None
     last_answer: bool | None = None
+    """True asks for one, and false calls off one that is still owed."""
+    has_deps: bool | None = None
+    crashes: int | None = None
+    """Where nobody is watching: how many drivers in a row have died with no progress."""
+    unsettled_keys: dict[str, str] | None = None
+    """Those of the sub-agents that the run has given up."""
 
 
 class Adopted(Event):
@@ -79,6 +89,8 @@ class Replied(Event):
     cache_savings: float | None = None
     invalid: str | None = None
     """Why the reply's text is not a valid typed answer."""
+    call_ids: dict[int, str] | None = None
+    """By position: the ids by which people name calls whose own ids they have met before."""
 
 
 class RequestFailed(Event):
@@ -90,6 +102,15 @@ class RequestFailed(Event):
     tokens: int | None = Field(default=None, gt=0)
     """For a prompt that was too long: its size, as the API gave it or as estimated."""
     window: int | None = Field(default=None, gt=0)
+    spent: Spent | None = None
+    """For a stream that broke off: what it had used."""
+
+
+class RequestDropped(Event):
+    """The driver hung up, because it was stopped or the run's time was up."""
+
+    type: Literal["request-dropped"] = "request-dropped"
+    spent: Spent | None = None
 
 
 class Outcome(AboutCall):
@@ -104,6 +125,8 @@ class Outcome(AboutCall):
 class CallEnded(Outcome):
     type: Literal["call-ended"] = "call-ended"
     spent: Spent | None = None
+    key_changes: dict[str, str | None] | None = None
+    """The unsettled keys that a sub-agent leaves, and as null those that it was lent and has used."""
 
 
 class CallDoubted(AboutCall):
@@ -152,6 +175,8 @@ class Delivered(Decision):
     """The waiting user messages enter the history."""
 
     type: Literal["delivered"] = "delivered"
+    begins_turn: bool | None = None
+    """The run had answered or given up, so steps are counted from here."""
 
 
 class SummaryPlanned(Decision):
@@ -209,11 +234,15 @@ class PauseRequested(Control):
 
 class CancelRequested(Control):
     type: Literal["cancel-requested"] = "cancel-requested"
+    withdrawn: int | None = None
+    """How many unread messages it withdrew."""
 
 
 class LimitsChanged(Control):
     type: Literal["limits-changed"] = "limits-changed"
     limits: Json
+    held: bool | None = None
+    """A pause still keeps the workers from the run."""
 
 
 class Requeued(Control):
@@ -225,6 +254,9 @@ class Requeued(Control):
 class Noted(Control):
     type: Literal["noted"] = "noted"
     message: Content
+    message_id: str | None = None
+    held: bool | None = None
+    """A pause still keeps the workers from the run."""
 
 
 class Copied(Control):
@@ -248,11 +280,14 @@ class Forked(Copied):
 
 
 AnyEvent = (
-    Started | Resumed | Adopted | Replied | RequestFailed | CallEnded | CallDoubted | CallSuspended
+    Started | Resumed | Adopted | Replied | RequestFailed | RequestDropped | CallEnded | CallDoubted | CallSuspended
     | CallWithdrawn | CallGated | CallStarted | CallRefused | Delivered | SummaryPlanned | Stopped
     | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip
+
+PROGRESS = (Replied, CallEnded)
+"""What shows that a run is not the reason why its drivers die."""
 
 
 @cache
@@ -264,7 +299,3 @@ def adapter() -> TypeAdapter[Any]:
 def unset(event: Event) -> set[str]:
     """The fields to leave out. Only the event's own: further in, as in a limit, null has a meaning."""
     return {name for name, value in event.__dict__.items() if value is None}
-
-
-def encode(event: Event) -> str:
-    return event.__pydantic_serializer__.to_json(event, exclude=unset(event)).decode()

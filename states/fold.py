@@ -6,7 +6,7 @@ from typing import Any, get_args
 from . import calls, history
 from . import events as ev
 from .errors import IllegalTransition
-from .run import Books, Json, Run, Usage
+from .run import LAST_ANSWER, Books, Content, Json, Run, Sent, Usage
 from .standing import needs_message, waiting_reason
 from .table import (
     AWAITING,
@@ -26,7 +26,6 @@ from .table import (
 MAX_DISCARDS = 2
 MAX_CORRECTIONS = 2
 MAX_OVERFLOWS = 6
-LAST_ANSWER = "A limit has been reached. Without using tools, give the best answer that you can from here."
 STOP_TRIGGERS = {"cancelled": "cancel", "api-error": "api_error"} | dict.fromkeys(get_args(CapReason), "cap")
 
 # What folding a journal that stateloop did not write can raise.
@@ -47,7 +46,15 @@ def begin(event: ev.Event) -> Run[Any]:
         setup=event.setup,
         prompt=event.prompt,
         messages=[history.user(event.prompt)],
-        books=Books(nonce=event.nonce, window=event.window, clock=event.at, submitted=bool(event.submitted)),
+        books=Books(
+            nonce=event.nonce,
+            window=event.window,
+            clock=event.at,
+            submitted=bool(event.submitted),
+            has_deps=bool(event.has_deps),
+            unsettled_keys=dict(event.unsettled_keys or {}),
+            inherited_keys=event.unsettled_keys or {},
+        ),
     )
 
 
@@ -80,6 +87,7 @@ def _fire(run: Run[Any], trigger: str, facts: Iterable[Fact] = (), reason: Reaso
     if row.dest not in WORKING and trigger != "resume":
         run.reason = row.reason or reason
         run.books.pause_requested = run.books.woken = False
+        run.books.crashes = 0
         if run.state != PAUSED and run.reason != "api-error":
             run.books.follow_up, run.books.last_answer = None, False
         if run.state == FAILED and run.reason != "cancelled":
@@ -118,7 +126,7 @@ def _replied(run: Run[Any], event: ev.Replied) -> Row:
     run.steps += 1
     run.usage.add(history.billed_usage(message))
     calls.add_cost(run, event.cost, event.cache_savings or 0.0)
-    books.api_errors = 0
+    books.api_errors = books.crashes = 0
     if books.summary_cut is None:
         run.text = text
     if container := message.get("container"):
@@ -128,7 +136,8 @@ def _replied(run: Run[Any], event: ev.Replied) -> Row:
         case "keep":
             _keep(run, message, content, mid_turn=False)
             books.last_answer, books.invalid_answers = LAST_ANSWER in books.inbox, 0
-            calls.open_calls(run, client_calls)
+            books.answered = not client_calls
+            calls.open_calls(run, client_calls, event.call_ids or {})
         case "continue":
             _keep(run, message, history.without_trailing_space(content), mid_turn=True)
         case "correct":
@@ -194,8 +203,13 @@ def _overflow(run: Run[Any], tokens: int | None, window: int | None) -> None:
     books.summary_cut = books.summary_clip = None
 
 
+def _request_dropped(run: Run[Any], event: ev.RequestDropped) -> None:
+    calls.add_spent(run, event.spent)
+
+
 def _request_failed(run: Run[Any], event: ev.RequestFailed) -> Row:
     books = run.books
+    calls.add_spent(run, event.spent)
     if event.kind == "too-long":
         row = _fire(run, "too_long", ["last overflow"] if books.overflows >= MAX_OVERFLOWS else [])
         _overflow(run, event.tokens, event.window)
@@ -234,11 +248,19 @@ def _resumed(run: Run[Any], event: ev.Resumed) -> Row | None:
     books = run.books
     books.clock, books.woken, books.held = event.at, False, False
     run.limits = (event.agent_limits or run.limits).changed(event.limits or {})
+    books.has_deps |= bool(event.has_deps)
+    books.crashes = event.crashes or 0
+    if event.unsettled_keys is not None:
+        calls.change_keys(run, event.unsettled_keys)
+        books.abandoned_children = []
     calls.orphan_all(run)
     if event.message is not None:
-        _noted(run, event)
-        books.follow_up, books.turn_began = event.message, run.steps
-        books.cut_at_tokens, books.repeats = 0, []
+        _receive(run, event.message, Sent(event.message_id, calls.digest(event.message)))
+        _begin_turn(run)
+        books.follow_up = event.message
+    if event.last_answer is False:
+        books.inbox = [message for message in books.inbox if message != LAST_ANSWER]
+        books.last_answer = False
     if event.last_answer and not books.last_answer:
         calls.abandon_all(run, "a limit was reached")
         calls.answer_if_all_closed(run)
@@ -271,17 +293,32 @@ def _delivered(run: Run[Any], event: ev.Delivered) -> None:
     books.mid_turn, books.server_calls = False, []
     run.messages += map(history.user, books.inbox)
     books.said = history.latest_words(books.said + [words for words in books.inbox if words != LAST_ANSWER])
-    books.inbox, books.has_news = [], False
+    books.inbox = []
+    books.has_news = books.answered = False
+    if event.begins_turn:
+        _begin_turn(run)
+
+
+def _begin_turn(run: Run[Any]) -> None:
+    books = run.books
+    books.turn_began = run.steps
+    books.cut_at_tokens = 0
+    books.repeats = []
 
 
 def _summary_planned(run: Run[Any], event: ev.SummaryPlanned) -> None:
     run.books.summary_cut, run.books.summary_clip = event.cut, event.clip
 
 
-def _noted(run: Run[Any], event: ev.Noted | ev.Resumed) -> None:
-    if event.message is not None:
-        run.books.inbox.append(event.message)
-        run.books.has_news, run.books.held = True, False
+def _noted(run: Run[Any], event: ev.Noted) -> None:
+    _receive(run, event.message, Sent(event.message_id, None))
+    run.books.held = bool(event.held)
+
+
+def _receive(run: Run[Any], message: Content, sent: Sent) -> None:
+    run.books.inbox.append(message)
+    run.books.sent.append(sent)
+    run.books.has_news = True
 
 
 def _pause_requested(run: Run[Any], event: ev.PauseRequested) -> None:
@@ -290,11 +327,14 @@ def _pause_requested(run: Run[Any], event: ev.PauseRequested) -> None:
 
 
 def _cancel_requested(run: Run[Any], event: ev.CancelRequested) -> None:
-    run.books.cancel_requested, run.books.has_news = True, False
+    run.books.cancel_requested = True
+    run.books.has_news = False
+    del run.books.inbox[: event.withdrawn or 0]
 
 
 def _limits_changed(run: Run[Any], event: ev.LimitsChanged) -> None:
-    run.limits, run.books.held = run.limits.changed(event.limits), False
+    run.limits = run.limits.changed(event.limits)
+    run.books.held = bool(event.held)
 
 
 def _requeued(run: Run[Any], event: ev.Requeued) -> None:
@@ -331,6 +371,7 @@ _BY_TYPE: dict[type[ev.Event], _Handler] = {
     ev.Adopted: _adopted,
     ev.Replied: _replied,
     ev.RequestFailed: _request_failed,
+    ev.RequestDropped: _request_dropped,
     ev.Delivered: _delivered,
     ev.SummaryPlanned: _summary_planned,
     ev.Stopped: _stopped,

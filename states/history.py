@@ -146,6 +146,9 @@ def billed_parts(message: Json) -> list[Json]:
 
 
 def billed_usage(message: Json) -> Usage:
+    usage = message.get("usage")
+    if not usage or not usage.get("iterations"):
+        return read_usage(usage)
     total, *rest = map(read_usage, billed_parts(message))
     for part in rest:
         total.add(part)

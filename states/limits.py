@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
@@ -21,7 +22,7 @@ class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     max_steps: PositiveInt | None = 25
-    """Model calls since the prompt or the last follow-up message."""
+    """Model calls since the prompt, a follow-up, or a note to a run that had finished."""
     max_tokens: PositiveInt = 16_000
     """Output tokens in one reply, thinking included."""
     max_total_tokens: PositiveInt | None = None
@@ -71,6 +72,13 @@ def budget_reached(run: Run[Any]) -> tuple[CapReason, str] | None:
     if limits.max_seconds is not None and run.seconds >= limits.max_seconds:
         return "max-seconds", f"{run.seconds:.1f} of {limits.max_seconds:g} working seconds are used"
     return None
+
+
+def seconds_left(run: Run[Any], now: float) -> float:
+    """How long a request may take before the run's working time is used up. A last answer is past that already."""
+    if run.limits.max_seconds is None or run.books.last_answer:
+        return math.inf
+    return run.limits.max_seconds - run.seconds - max(0.0, now - run.books.clock)
 
 
 def limit_reached(run: Run[Any]) -> tuple[CapReason, str] | None:

@@ -19,6 +19,7 @@ def to_html(run: Run[Any]) -> str:
         for block in blocks_of(message["content"])
     ]
     rows += [(p.reason, f"{p.id}: {p.name}({json.dumps(p.input, ensure_ascii=False)})") for p in run.pending]
+    rows += [("unread", note) for note in run.notes]
     if len(run.messages) > SHOWN_MESSAGES:
         rows.insert(0, ("", f"{len(run.messages) - SHOWN_MESSAGES} earlier messages are in run.messages"))
     body = "".join(

@@ -1,13 +1,13 @@
 """A run's state: what the fold makes of its journal."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, cast
 
-from pydantic import BaseModel, ConfigDict, PrivateAttr
+from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 from typing_extensions import TypeVar
 
-from .errors import RunNotFinished
+from .errors import AgentMismatch, RunNotFinished, explain
 from .limits import Limits
 from .table import AWAITING, FINISHED, WORKING, Reason, State
 
@@ -16,6 +16,8 @@ Content = str | list[Json]
 Purpose = Literal["turn", "summary", "last-answer"]
 Doubt = Literal["crash", "timeout", "unknown", "copied"]
 Output = TypeVar("Output", default=str)
+
+LAST_ANSWER = "A limit has been reached. Without using tools, give the best answer that you can from here."
 
 
 class Setup(BaseModel):
@@ -76,6 +78,8 @@ class Pending:
     name: str
     input: Any
     reason: Literal["approval", "in-doubt"]
+    notes: tuple[str, ...] = ()
+    """What people have sent since the model made the call. It reads them only after the call has ended."""
 
 
 @dataclass(slots=True)
@@ -113,6 +117,15 @@ class Repeat:
 
 
 @dataclass(slots=True)
+class Sent:
+    """A user message after the prompt."""
+
+    id: str | None
+    digest: str | None
+    """Of its content, if it came with a resume."""
+
+
+@dataclass(slots=True)
 class Books:
     """What the fold remembers for the loop's sake. Not a stable interface."""
 
@@ -123,7 +136,10 @@ class Books:
     woken: bool = False
     outage: bool = False
     redacted: bool = False
+    has_deps: bool = False
     turn_began: int = 0
+    answered: bool = False
+    """The last reply that was kept ended its turn."""
     edges: dict[str, int] = field(default_factory=dict)
     """How often the run has gone from one state to another, as `"source dest"`."""
     # What people have asked for.
@@ -136,14 +152,23 @@ class Books:
     follow_up: Content | None = None
     said: list[Content] = field(default_factory=list)
     last_answer: bool = False
+    sent: list[Sent] = field(default_factory=list)
+    asked_ids: dict[str, None] = field(default_factory=dict)
+    """The ids of the calls that have waited for a person."""
     # Bounded tries, each reset by progress.
     api_errors: int = 0
     discards: int = 0
     invalid_answers: int = 0
     overflows: int = 0
+    crashes: int = 0
     cut_at_tokens: int = 0
     repeats: list[Repeat] = field(default_factory=list)
     unsettled_keys: dict[str, str] = field(default_factory=dict)
+    """The idempotency keys of calls whose outcome nobody learned, by a digest of the tool and its arguments."""
+    inherited_keys: dict[str, str] = field(default_factory=dict)
+    """Those that a sub-agent began with."""
+    abandoned_children: list[str] = field(default_factory=list)
+    """Sub-agents that were given up halfway, and whose unsettled keys this run has yet to take over."""
     # The live context.
     measured_tokens: int = 0
     measured_messages: int = 0
@@ -154,19 +179,6 @@ class Books:
     turn_abandoned: bool = False
     server_calls: list[str] = field(default_factory=list)
     container: str | None = None
-
-
-WAYS_ON = {
-    "approval": "Approve or deny each call in `pending`, then resume",
-    "in-doubt": "Find out what happened, resolve each call in `pending`, then resume",
-    "requested": "Resume it",
-    "context": "Fork it before the oversized step, or adopt a model with a larger window",
-    "api-error": "Resume it once the cause is gone",
-    "refusal": "Resume it with a new message, or adopt another model",
-    "protocol": "Resume it to ask again",
-    "invalid-output": "Resume it to ask again",
-    "cancelled": "Resume it with a new message",
-}
 
 
 class Run(BaseModel, Generic[Output]):
@@ -201,6 +213,8 @@ class Run(BaseModel, Generic[Output]):
     books: Books
 
     _parse: Callable[[str], Any] | None = PrivateAttr(default=None)
+    _obstacle: str | None = PrivateAttr(default=None)
+    """The way on, where the agent that returned the run knows better than the journal."""
 
     @property
     def at_rest(self) -> bool:
@@ -214,6 +228,13 @@ class Run(BaseModel, Generic[Output]):
         return "last-answer" if self.books.last_answer else "turn"
 
     @property
+    def unread(self) -> list[str]:
+        """The messages that have been sent to the run, and that the model has not read yet."""
+        from .history import describe_all
+
+        return [describe_all(message) for message in self.books.inbox if message != LAST_ANSWER]
+
+    @property
     def pending(self) -> list[Pending]:
         """The calls that wait for a person, those of sub-agents included."""
         found = []
@@ -222,27 +243,33 @@ class Run(BaseModel, Generic[Output]):
                 found.append(
                     Pending(call.id, call.name, call.input, "approval" if call.status == "gated" else "in-doubt")
                 )
-            found += [Pending(f"{call.id}/{p.id}", p.name, p.input, p.reason) for p in call.child_pending]
-        return found
+            found += [replace(inner, id=f"{call.id}/{inner.id}") for inner in call.child_pending]
+        notes = self.unread if found else ()
+        return [replace(pending, notes=(*notes, *pending.notes)) for pending in found]
+
+    @property
+    def notes(self) -> list[str]:
+        """`unread`, with that of the sub-agents that wait for a person."""
+        return list(dict.fromkeys([*self.unread, *(note for pending in self.pending for note in pending.notes)]))
 
     @property
     def output(self) -> Output:
         """The whole answer, as the agent's `output_type` if it has one."""
         if self.state != FINISHED:
             raise RunNotFinished(self.explain())
-        return cast(Output, self._parse(self.text) if self._parse else self.text)
-
-    @property
-    def way_on(self) -> str:
-        if self.reason is None:
-            return "Resume it with a message to go on" if self.at_rest else "Resume it unless it is still live"
-        return WAYS_ON.get(self.reason) or f"Resume it with a higher {self.reason.replace('-', '_')}"
+        try:
+            return cast(Output, self._parse(self.text) if self._parse else self.text)
+        except ValidationError as error:
+            raise AgentMismatch(
+                f"Run {self.id!r} answered for an earlier output_type, which does not fit today's: "
+                f"{explain(error)}. Read run.text, or resume it with adopt=True and a message that asks again."
+            ) from None
 
     def explain(self) -> str:
         """Where the run stands, why, and the way on."""
-        reason = f" ({self.reason})" if self.reason else ""
-        detail = f": {self.detail.rstrip('.')}" if self.detail else ""
-        return f"Run {self.id!r} is {self.state}{reason}{detail}. {self.way_on}."
+        from .standing import explanation
+
+        return explanation(self, self._obstacle)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and self.__dict__ == other.__dict__

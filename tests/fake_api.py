@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -22,6 +23,13 @@ class Raw:
     content_type: str = "application/json"
     headers: dict = field(default_factory=dict)
     drop: bool = False
+
+
+@dataclass
+class Endless:
+    """A step that streams `start`, and then only pings until the client hangs up."""
+
+    start: str = ""
 
 
 def events_of(message, piece=7):
@@ -58,6 +66,9 @@ class Handler(BaseHTTPRequestHandler):
         if len(data) < size:  # The client was killed.
             return
         answer = self.server.answer(data, self.headers)
+        if isinstance(answer, Endless):
+            self.ping_on(answer.start)
+            return
         body = answer.body.encode()
         self.send_response(answer.status)
         for name, value in ({"content-type": answer.content_type, "request-id": "req_fake"} | answer.headers).items():
@@ -66,6 +77,17 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
         self.close_connection = answer.drop
+
+    def ping_on(self, start):
+        self.close_connection = True
+        self.server.open_streams.add(self)
+        try:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n" + start.encode())
+            for _ in range(6_000):
+                self.wfile.write(sse([{"type": "ping"}]).body.encode())
+                time.sleep(0.02)
+        finally:
+            self.server.open_streams.discard(self)
 
     def log_message(self, *arguments):
         pass
@@ -79,6 +101,7 @@ class FakeApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.steps, self.raw, self.headers, self.refused = [], [], [], []
+        self.open_streams = set()
         self.window, self.keeps_requests = None, True
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -107,7 +130,7 @@ class FakeApi(ThreadingHTTPServer):
         step = self._step(request, size, headers)
         while callable(step):
             step = step(request)
-        if isinstance(step, Raw):
+        if isinstance(step, Raw | Endless):
             return step
         played = play(step, request, size)
         if isinstance(played, ScriptedError):

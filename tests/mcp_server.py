@@ -37,6 +37,8 @@ async def call_tool(context, params):
         Image.new("RGB", (4, 4)).save(out := io.BytesIO(), "PNG")
         image = types.ImageContent(data=base64.b64encode(out.getvalue()).decode(), mime_type="image/png")
         return types.CallToolResult(content=[image, types.AudioContent(data="AAAA", mime_type="audio/wav")])
+    if params.arguments.get("text") == "your pid":
+        return types.CallToolResult(content=[types.TextContent(text=str(os.getpid()))])
     text = types.TextContent(text=params.arguments.get("text") or os.environ.get("GREETING", "no"))
     return types.CallToolResult(content=[text], is_error=params.name == "fail")
 

@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Temporal servers on loopback, for tests and benchmarks."""
+"""Real PostgreSQL, PgBouncer and Temporal servers on loopback, for tests and benchmarks."""
 
 import glob
 import os
@@ -62,6 +62,40 @@ class Postgres:
     def __exit__(self, *exception):
         self.stop()
         shutil.rmtree(self.folder)
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+
+
+class PgBouncer:
+    def __init__(self, postgres, mode, size):
+        self.postgres, self.port = postgres, free_port()
+        settings = postgres.folder / f"pgbouncer-{self.port}.ini"
+        users = postgres.folder / "users.txt"
+        users.write_text(f'"test" "{PASSWORD}"')
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = plain\nauth_file = {users}\npool_mode = {mode}\ndefault_pool_size = {size}\n"
+        )
+        self.process = subprocess.Popen([pgbouncer_program(), "-q", settings], user=postgres.user)
+        for _ in range(300):
+            with socket.socket() as probe:
+                if not probe.connect_ex(("127.0.0.1", self.port)):
+                    return
+            time.sleep(0.02)
+        raise RuntimeError("PgBouncer did not start")
+
+    def url(self, direct_url):
+        return direct_url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()
 
 
 class Temporal:

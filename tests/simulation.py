@@ -1,5 +1,6 @@
 """A seeded conversation, driven through the real engine by an operator whose process dies at a chosen point."""
 
+import asyncio
 import random
 import threading
 from collections import Counter
@@ -15,7 +16,6 @@ from stateloop.engine.session import Session
 from stateloop.states import events
 from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 from stateloop.testing.crashes import Crashed, DyingStore
-from stateloop.tools.threads import private_loop
 
 TOOLS = ("pay", "pay", "gated", "look", "look", "boom", "alone", "unknown", "misused")
 UNSAFE = ("pay", "gated", "boom", "alone")
@@ -62,7 +62,7 @@ class Simulation:
         if self.once("pause", *place, chance=0.08):
             self.agent.runs.pause(self.run_id)
         if self.once("interrupt", *place, chance=0.08):
-            private_loop().call_soon_threadsafe(self.session.stop, 60)
+            self.loop.call_soon_threadsafe(self.session.stop, 60)
 
     def make_agent(self):
         process = self.process
@@ -108,7 +108,12 @@ class Simulation:
 
     def drive(self, **order):
         self.session = Session(self.agent.spec, self.process, Order(self.run_id, **order))
-        return blocking.run(self.session)
+
+        async def run():
+            self.loop = asyncio.get_running_loop()
+            return await self.session.run()
+
+        return blocking.call(run())
 
     def operate(self):
         runs = self.agent.runs

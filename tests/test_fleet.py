@@ -13,7 +13,7 @@ from helpers import by_turn, cli, lines, start, until, write
 from servers import Postgres
 from temporalio.client import Client
 
-from stateloop import Agent, Limits, Runs
+from stateloop import Agent, Limits, Runs, tool
 from stateloop.testing import api_error, call
 
 pytestmark = pytest.mark.timeout(3000)
@@ -123,6 +123,40 @@ def test_sigterm_drains_a_worker_and_another_carries_on(api, workers):
     assert (first.wait(60), lines("ledger"), Runs().get("r").calls) == (0, ["r/1"], [])
     workers()
     assert (Runs().wait(run_id, timeout=120).output, lines("ledger")) == ("ok", ["r/1", "r/2"])
+
+
+def test_a_run_that_keeps_killing_workers_is_set_aside_and_its_neighbours_are_not(api, workers):
+    def die_beside_the_others(request):
+        if request["messages"][0]["content"] == "poison":
+            return call("die")
+        until(lambda: len(lines("deaths")) >= 2, 120)  # So each of these dies twice with no progress.
+        return time.sleep(1) or "ok"
+
+    poison = """
+    def die():
+        time.sleep(0.5)
+        with open("deaths", "a") as deaths:
+            print("died", file=deaths)
+        os.kill(os.getpid(), 9)
+
+    from stateloop.fleet import workflow
+    worker.HEARTBEAT_TIMEOUT = workflow.HEARTBEAT_TIMEOUT = workflow.HEARTBEAT_TIMEOUT / 4
+    agent = Agent(tools=[tool(die, idempotent=True)], name="payer")
+    """
+    write("app.py", APP + poison)
+    api.always(die_beside_the_others)
+    runs, agent = Runs(), Agent(name="payer", tools=[tool(lambda: None, name="die", idempotent=True)])
+    others, poisoned = [agent.submit("go") for _ in range(4)], agent.submit("poison")
+    fleet = [workers()]
+
+    def is_settled():
+        if fleet[-1].poll() is not None:  # As a supervisor would.
+            fleet.append(workers())
+        return not any(info.submitted for info in runs.list())
+
+    until(is_settled, 240)
+    assert (len(lines("deaths")), runs.get(poisoned).reason) == (3, "in-doubt")
+    assert [runs.get(run_id).state for run_id in others] == ["finished"] * 4
 
 
 def test_chaos_loses_no_run_and_doubles_no_effect(api, temporal, workers, monkeypatch):

@@ -294,13 +294,13 @@ def test_a_tool_that_began_to_fail_yesterday_stands_out(store, monkeypatch):
 
     def billing():
         if ago[0] < 86_400:
-            raise ConnectionError("refused \x1b[2J")
+            raise ConnectionRefusedError("refused \x1b[2J")
 
     noisy = itertools.cycle([0, 1, 1])
     tools = [
         billing,
         tool(lambda: 1 / next(noisy), name="noisy"),
-        tool(lambda: time.sleep(0.2), name="slow", timeout=0.001, idempotent=True),
+        tool(lambda: time.sleep(0.2), name="slow", timeout=0.03, idempotent=True),
     ]
     agent = Agent(
         tools=tools, name="ops", client=ScriptedModel(by_turn([call("billing"), call("noisy"), call("slow")], "ok"))
@@ -312,11 +312,11 @@ def test_a_tool_that_began_to_fail_yesterday_stands_out(store, monkeypatch):
     stats = Runs().stats()
     by_name = {tool.name: tool for tool in stats.tools}
     billed = by_name["billing"]
-    assert (billed.calls, billed.errors, billed.error_rate_since, billed.last_error[:15]) == (
+    assert (billed.calls, billed.errors, billed.error_rate_since, billed.last_error[:22]) == (
         28,
         4,
         1,
-        "ConnectionError",
+        "ConnectionRefusedError",
     )
     assert now - 86_400 < billed.failing_since < now - 60_000
     assert (by_name["noisy"].failing_since, by_name["slow"].timeouts, by_name["slow"].calls) == (None, 28, 28)
@@ -332,7 +332,8 @@ def test_listings_and_statistics_read_only_what_they_show():
     Agent(client=ScriptedModel(["ok"])).run("go")
     with Runs().store.borrow(create=False) as tables:
         statements = []
-        tables._db.set_trace_callback(statements.append)
+        execute = tables.execute
+        tables.execute = lambda *statement: statements.append(statement) or execute(*statement)
         for conditions in (
             {},
             {"phase = ?": "paused"},
@@ -342,7 +343,7 @@ def test_listings_and_statistics_read_only_what_they_show():
         ):
             tables.listing(conditions, 50, 0)
         tables.measures(1, 2)
-        plans = [str(tables.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()) for sql in list(statements)]
+        plans = [str(execute(f"EXPLAIN QUERY PLAN {sql}", values).fetchall()) for sql, values in statements]
     assert len(plans) == 6
     assert all("USING INDEX" in plan and "TEMP B-TREE" not in plan for plan in plans), plans
 

@@ -236,15 +236,3 @@ def test_a_tool_that_reads_the_stores_own_files_costs_no_lock(api, spawn):
     driver.wait()
     Path("go-on").touch()
     assert (python("app.py", "r").stdout, lines("ledger")) == ("paused\n", ["read True", "a"])
-
-
-def test_presence_works_with_sqlites_own_locks_as_on_other_systems(api, spawn):
-    portable = "    from stateloop.engine.store.locks import Locks; Locks.take = lambda *a, **k: False\n    def note"
-    write("app.py", APP.replace("    def note", portable))
-    api.always(by_turn(call("refund", order="a", hang=True), "ok"))
-    driver = spawn("app.py", "r")
-    until(lambda: lines("ledger"))
-    assert Runs().info("r").live
-    driver.kill()
-    driver.wait()
-    assert Runs().info("r").interrupted

@@ -196,7 +196,7 @@ def test_a_file_that_an_editor_has_touched_loads_the_same(recording):
         (lambda rows: rows * 2, "more after the end line"),
         (lambda rows: ['{"role": "user"}'], "line 1: this is not the first line"),
         (lambda rows: [], "line 1"),
-        (lambda rows: [rows[0].replace("1", "2"), *rows[1:]], "format 2"),
+        (lambda rows: [rows[0].replace("2", "3"), *rows[1:]], "format 3"),
         (lambda rows: [rows[0], "[" * 100_000], "line 2: .*recursion limit"),
         (
             lambda rows: [

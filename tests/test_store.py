@@ -10,7 +10,7 @@ import pytest
 from helpers import by_turn, cli, python, until, write
 from servers import PASSWORD, Postgres
 
-from stateloop import Agent, InvalidInput, Limits, RunBusy, RunExists, RunNotFound, Runs, StoreError, tool
+from stateloop import Agent, InvalidInput, Limits, RunBusy, RunExists, Runs, StoreError, tool
 from stateloop.engine import journal
 from stateloop.engine.store import postgres as postgres_store
 from stateloop.testing import ScriptedModel, call, tool_results
@@ -77,9 +77,10 @@ def test_listing_filters_and_pages(store):
     ("damage", "message"),
     [
         ("UPDATE events SET body = '{\"type\": ' WHERE run = 'bad' AND seq = 2", "event 2"),
+        ("UPDATE events SET body = replace(body, '\"ok\"', '\"no\"') WHERE run = 'bad'", "changed since it was saved"),
         ("DELETE FROM events WHERE run = 'bad' AND seq = 2", "event 2: it is missing"),
         ("DELETE FROM events WHERE run = 'bad' AND seq > 2", "event 3: it is missing"),
-        ("UPDATE events SET body = replace(body, '\"v\":1', '\"v\":2') WHERE run = 'bad'", "newer stateloop"),
+        ("UPDATE events SET body = replace(body, '\"v\":2', '\"v\":3') WHERE run = 'bad'", "newer stateloop"),
         ("UPDATE events SET body = '{\"type\":\"started\"}' WHERE run = 'bad' AND seq = 3", "event 3"),
         (
             'UPDATE events SET body = \'{"type":"call-started","step":9,"position":0}\' '
@@ -109,7 +110,7 @@ def _newer(path):
     agent_of(store=path).run("go")
     Runs(path).store.writer.stop_if_idle()
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
 
 
 @pytest.mark.parametrize(
@@ -154,7 +155,7 @@ def test_a_read_only_store_runs_no_tool_and_can_be_read():
 
 def test_a_full_disk_stops_the_run_and_loses_nothing():
     code = """
-        import resource, signal, sys
+        import psutil, resource, signal, sys
         from stateloop import Agent, Limits, StoreError
         from stateloop.testing import ScriptedModel, call, tool_results
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -167,22 +168,11 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
             agent.run("go", run_id="r")
         except StoreError as error:
             print("free space" in str(error), 0 < len(effects) < 20)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        for process in psutil.Process(), *psutil.Process().children():
+            process.rlimit(resource.RLIMIT_FSIZE, (-1, -1))
         print(agent.resume("r").output, effects == list(range(20)))
         """
     assert python(write("full.py", code)).stdout == "True True\nok True\n"
-
-
-def test_a_store_that_is_deleted_in_use_is_not_written_into_the_void(tmp_path):
-    def remove():
-        for file in tmp_path.glob("gone.db*"):
-            if file.is_file():
-                file.unlink()
-        until(Path("gone.db").exists)  # The writer has noticed.
-
-    with pytest.raises(RunNotFound):
-        agent_of(effect=remove, store="gone.db").run("go")
-    assert Runs("gone.db").get(agent_of(store="gone.db").run("go").id).output == "ok"
 
 
 def test_delete_and_prune_really_remove_content(store):

@@ -47,7 +47,7 @@ def test_two_children_pause_and_only_the_approved_one_goes_on(store):
     assert sorted(done) == [("count", "r/1.0", "then"), ("count", "r/1.1", "then"), ("pay", "r/1.1", "now")]
     Runs().deny("r/1.0", first.id.partition("/")[2])
     assert Runs().get("r").pending == []
-    run = agent.resume("r")
+    run = agent.resume("r", deps="now")
     assert (contents(run), len(done), [info.id for info in Runs().list()]) == (["Paid", "Paid"], 3, ["r"])
     own = sum(event.cost for event in Runs().events("r") if event.type == "replied")
     assert run.cost == pytest.approx(own + Runs().get("r/1.0").cost + Runs().get("r/1.1").cost)

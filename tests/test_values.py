@@ -109,7 +109,7 @@ def test_a_result_that_cannot_be_encoded_still_counts_as_having_run(make, value)
         (Unprintable(), "Unprintable"),
         (SystemExit(2), "SystemExit: 2"),
         (StopIteration(), "StopIteration"),
-        (TimeoutError("slow"), "TimeoutError: slow"),
+        (ConnectionRefusedError("shut"), "ConnectionRefusedError: shut"),
         (OSError("a\0\udc80"), "OSError: a\0\ufffd"),
     ],
 )

@@ -44,7 +44,7 @@ class ToolContext(Generic[Deps]):
     idempotency_key: str
     """The same for every repeat of one call. Pass it to services that take such a key."""
     deps: Deps = field(repr=False)
-    """What was passed to `run` or `resume` as `deps`. Never saved."""
+    """What `run` or `resume` was given as `deps`, or else what the agent's `deps` function made. Never saved."""
 
 
 class Options(TypedDict, total=False):
@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     approval: bool | Callable[..., Any]
     timeout: float | None
     sequential: bool
+    inline: bool
 
 
 class Tool(Generic[P, R]):
@@ -66,15 +67,15 @@ class Tool(Generic[P, R]):
         approval: bool | Callable[..., Any] = False,
         timeout: float | None = DEFAULT_TIMEOUT,
         sequential: bool = False,
+        inline: bool = False,
         _validate: schemas.Validator | None = None,
     ) -> None:
         self.function = function
-        self.idempotent, self.approval, self.timeout, self.sequential = (
-            idempotent,
-            approval,
-            timeout,
-            sequential,
-        )
+        self.idempotent = idempotent
+        self.approval = approval
+        self.timeout = timeout
+        self.sequential = sequential
+        self.inline = inline
         self.is_async = inspect.iscoroutinefunction(function)
         self.__doc__ = function.__doc__
         name = definition.get("name") if isinstance(definition, dict) else None
@@ -85,6 +86,8 @@ class Tool(Generic[P, R]):
                 raise ValueError("its timeout must be a number of seconds above zero, or None")
             if inspect.isasyncgenfunction(function):
                 raise ValueError("it yields its result; return a list instead")
+            if inline and self.is_async:
+                raise ValueError("only a sync function can be inline; a coroutine runs on an event loop")
             self.name: str = name
             self.definition: Json = plain(definition)
             # The API knows the schemas of its own client tools, such as bash and memory.
@@ -118,7 +121,16 @@ class Tool(Generic[P, R]):
 
     def validate(self, arguments: Any) -> Json:
         """The arguments as the function takes them, in a copy that it may change. Raises if they do not fit."""
-        return self._validate(plain(arguments))
+        return self._validate.check(plain(arguments))
+
+    @property
+    def takes_context(self) -> bool:
+        return bool(self._context_names)
+
+    @property
+    def has_validators(self) -> bool:
+        """Whether `validate` calls functions, which may be the user's and take any time."""
+        return self._validate.calls_functions
 
     def bind(self, arguments: Json, context: ToolContext[Any]) -> Callable[[], Any]:
         by_name = arguments | dict.fromkeys(self._context_names, context)

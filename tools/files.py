@@ -113,7 +113,7 @@ class _Folder:
         name = self._name(file)
         if not file.is_file():
             raise ValueError(f"{name} is not a regular file; list_files shows what a folder holds")
-        # Closing it again would drop the locks of this process's own connection, which may be the store's.
+        # Closing it again would drop the locks of any connection that the application has to it.
         if file.name.endswith(("-wal", "-shm")) or os.path.exists(f"{file}-wal"):
             raise ValueError(f"{name} belongs to a SQLite database that is in use")
         if not file.stat().st_size:

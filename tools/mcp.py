@@ -1,4 +1,4 @@
-"""The tools of an MCP server. One task on the private loop opens, holds and closes each session."""
+"""The tools of an MCP server. One task on a private loop opens, holds and closes each session."""
 
 import asyncio
 import atexit
@@ -12,7 +12,8 @@ from typing import Any, Self
 
 from ..states.errors import InvalidTool
 from .definition import DEFAULT_TIMEOUT, ErrorResult, OutcomeUnknown, Tool
-from .threads import private_loop
+from .forks import PerProcess
+from .loops import LoopThread
 from .values import describe_error
 
 CONNECT_SECONDS = 30.0
@@ -23,13 +24,22 @@ NOT_RUN = (-32600, -32601, -32602)
 
 Choice = bool | Collection[str]
 
+_threads: PerProcess[list[LoopThread]] = PerProcess(list)
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    """All of a process's sessions share one."""
+    threads = _threads()
+    if not threads:
+        threads.append(LoopThread("mcp"))
+    return threads[0].loop
+
 
 class _Session:
     """Connects when first needed, and again after the server has died. A call is never sent twice."""
 
     def __init__(self, server: Any) -> None:
         self._server = server
-        self.loop = private_loop()
         self._holder: asyncio.Task[None] | None = None
         self._ready: asyncio.Future[Any]
         self._done: asyncio.Event
@@ -39,7 +49,7 @@ class _Session:
         if self._closed:
             raise RuntimeError("the connection to the MCP server has been closed")
         if self._holder is None or self._holder.done() or self._done.is_set():
-            self._ready, self._done = self.loop.create_future(), asyncio.Event()
+            self._ready, self._done = _loop().create_future(), asyncio.Event()
             self._holder = asyncio.create_task(self._hold(self._ready, self._done, self._holder))
         return await asyncio.shield(self._ready)
 
@@ -58,7 +68,7 @@ class _Session:
                 await done.wait()
         except Exception as error:
             if not ready.done():
-                ready.set_exception(ConnectionError(_innermost(error)))
+                ready.set_exception(ConnectionRefusedError(_innermost(error)))
 
     async def list_tools(self) -> list[Any]:
         client, found, cursor = await self.client(), [], None
@@ -136,13 +146,13 @@ def _to_block(item: Any) -> Any:
 class McpTools(list[Tool[..., Any]]):
     """A list of tools. The server is stopped by `close`, at the end of a `with` block, or at exit."""
 
-    def __init__(self, session: _Session) -> None:
+    def __init__(self, session: PerProcess[_Session]) -> None:
         self._session = session
         atexit.register(self.close)
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        closing = asyncio.run_coroutine_threadsafe(self._session.close(), self._session.loop)
+        closing = asyncio.run_coroutine_threadsafe(self._session().close(), _loop())
         with suppress(TimeoutError):
             closing.result(CONNECT_SECONDS)
 
@@ -153,9 +163,9 @@ class McpTools(list[Tool[..., Any]]):
         self.close()
 
 
-def _caller(session: _Session, name: str) -> Callable[..., Any]:
+def _caller(session: PerProcess[_Session], name: str) -> Callable[..., Any]:
     async def call(**arguments: Any) -> Any:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(session.call(name, arguments), session.loop))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(session().call(name, arguments), _loop()))
 
     return call
 
@@ -174,10 +184,10 @@ def mcp_tools(
     `approval` and `idempotent` are `True` for every tool, or the server's names for some. The server's own
     hints are ignored.
     """
-    session = _Session(server)
+    session = PerProcess(lambda: _Session(server))  # A forked process connects for itself.
     tools = McpTools(session)
     try:
-        listed = asyncio.run_coroutine_threadsafe(session.list_tools(), session.loop).result()
+        listed = asyncio.run_coroutine_threadsafe(session().list_tools(), _loop()).result()
         names = {entry.name for entry in listed}
         gated, safe = (_chosen(choice, names) for choice in (approval, idempotent))
         tools += [

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -11,8 +12,11 @@ from functools import partial
 from typing import Any, Literal
 
 from .content import Content, Room, to_result
-from .definition import ErrorResult, OutcomeUnknown
-from .threads import post, spawn
+from .definition import ErrorResult, Tool
+from .doubts import leaves_doubt
+from .forks import this_process
+from .loops import current_caller, start_users_task
+from .threads import LastingThread, post, spawn
 from .values import describe_error, well_formed
 
 MAX_TRACEBACK_CHARS = 20_000
@@ -20,11 +24,15 @@ MAX_TRACEBACK_CHARS = 20_000
 
 @dataclass(slots=True)
 class Ending:
-    kind: Literal["result", "error", "timeout", "unknown"]
+    kind: Literal["result", "error", "timeout", "unknown", "interrupted"]
     content: Content
     original: str | None = None
     traceback: str | None = None
     seconds: float = 0.0
+
+
+class Terminated(SystemExit):
+    """SIGTERM, raised in the main thread."""
 
 
 def returned(value: Any, room: Room) -> Ending:
@@ -35,7 +43,7 @@ def returned(value: Any, room: Room) -> Ending:
         return Ending("error", *to_result(text, room), _format(error))
 
 
-def raised(error: BaseException, room: Room) -> Ending:
+def raised(error: BaseException, room: Room, unrelated: BaseException | None = None) -> Ending:
     # The SDK's ToolError can only have been raised if the SDK is loaded.
     sdk_error = getattr(sys.modules.get("anthropic.lib.tools"), "ToolError", ErrorResult)
     said: Any = error.content if isinstance(error, ErrorResult | sdk_error) else None
@@ -43,14 +51,16 @@ def raised(error: BaseException, room: Room) -> Ending:
         content, original = to_result(said or describe_error(error), room, text_only=True)
     except Exception:
         content, original = type(error).__name__, None
-    failed = isinstance(error, Exception | SystemExit) and not _unknown(error)
+    try:
+        failed = _is_the_tools_own(error) and not leaves_doubt(error, unrelated)
+    except Exception:  # An error that cannot be read does not show that nothing happened.
+        failed = False
     return Ending("error" if failed else "unknown", content, original, _format(error))
 
 
-def _unknown(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(OutcomeUnknown) is not None
-    return isinstance(error, OutcomeUnknown)
+def _is_the_tools_own(error: BaseException) -> bool:
+    """Any other stopped the tool from outside, as Ctrl-C or a framework's rerun does."""
+    return isinstance(error, Exception | SystemExit) and not isinstance(error, Terminated)
 
 
 def _format(error: BaseException) -> str:
@@ -59,83 +69,150 @@ def _format(error: BaseException) -> str:
     return well_formed("".join(parts)[-MAX_TRACEBACK_CHARS:])
 
 
+class Runner:
+    """Starts the attempts of one run, each on the thread or loop that its tool asks for."""
+
+    def __init__(self) -> None:
+        self._thread: LastingThread | None = None
+        self._last_on_thread: Attempt | None = None
+
+    def start(self, attempt: "Attempt", tool: Tool[..., Any]) -> None:
+        if tool.inline and (caller := current_caller()):
+            # With no timeout, since the only thread that could go on is the one that runs it.
+            caller.submit(attempt.run_inline)
+            return
+        attempt.limit_to(tool.timeout)
+        if tool.is_async:
+            start_users_task(attempt.run_async)
+        elif tool.sequential:
+            self._lasting_thread().submit(attempt.run)
+            self._last_on_thread = attempt
+        else:
+            spawn(attempt.run)
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.release(self._is_stuck())
+        self._thread = self._last_on_thread = None
+
+    def _is_stuck(self) -> bool:
+        return self._last_on_thread is not None and self._last_on_thread.is_running
+
+    def _lasting_thread(self) -> LastingThread:
+        if self._is_stuck():
+            self.close()
+        self._thread = self._thread or LastingThread.lease()
+        return self._thread
+
+
 class Attempt:
     """Calls `on_end` once, on the loop. What the function gives after that goes to `on_late`, in a thread."""
 
     def __init__(
         self,
         function: Callable[[], Any],
-        is_async: bool,
-        timeout: float | None,
         room: Room,
         on_end: Callable[[Ending], None],
         on_late: Callable[[Ending], None],
     ) -> None:
+        self._function = function
+        self._room = room
+        self._on_end = on_end
+        self._on_late = on_late
         self._loop = asyncio.get_running_loop()
-        self._function, self._room, self._on_end, self._on_late = function, room, on_end, on_late
+        self._process = this_process()
         self._began = time.perf_counter()
+        self._turn = threading.Lock()
+        """Taken once: by whoever calls the function, or by `withdraw`."""
+        self.is_running = False
         self._over = False
-        self._task: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def limit_to(self, timeout: float | None) -> None:
         self._timer = self._loop.call_later(timeout, self._time_out, timeout) if timeout else None
-        if is_async:
-            self._await(function)
-        else:
-            spawn(self._run)
+
+    def withdraw(self) -> bool:
+        """True if the function has not been called, and now never will be."""
+        if withdrawn := self._turn.acquire(blocking=False):
+            self.abandon()
+        return withdrawn
 
     def abandon(self) -> None:
         """Stop waiting. A coroutine is cancelled; a thread cannot be."""
         self._over = True
+        self._turn.acquire(blocking=False)
         if self._timer:
             self._timer.cancel()
-        if self._task:
-            self._task.cancel()
+        if task := self._task:
+            post(task.get_loop(), task.cancel)
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        self._call(reraises=False)
+
+    def run_inline(self) -> None:
+        self._call(reraises=True)
+
+    async def run_async(self) -> None:
+        if self._turn.acquire(blocking=False):
+            await self._await(self._function)
+
+    def _call(self, reraises: bool) -> None:
+        if not self._turn.acquire(blocking=False):
+            return
+        self.is_running, unrelated = True, sys.exception()
         try:
             value = self._function()
-        except BaseException as error:
-            ending = raised(error, self._room)
-        else:
             if inspect.isawaitable(value):  # An async function behind a plain wrapper.
-                post(self._loop, self._await, lambda: value)
+                self.is_running = False
+                post(self._loop, start_users_task, partial(self._await, lambda: value))
                 return
             ending = returned(value, self._room)
+        except BaseException as error:
+            ending = raised(error, self._room, unrelated)
+            if reraises and not _is_the_tools_own(error):
+                ending.kind = "interrupted"
+                self._hand_over(ending)
+                raise
         self._hand_over(ending)
 
-    def _await(self, function: Callable[[], Awaitable[Any]]) -> None:
-        if not self._over:
-            self._task = self._loop.create_task(self._run_async(function))
-
-    async def _run_async(self, function: Callable[[], Awaitable[Any]]) -> None:
+    async def _await(self, function: Callable[[], Awaitable[Any]]) -> None:
+        self._task = asyncio.current_task()
+        if self._over:
+            return
         try:
             value = await function()
         except BaseException as error:
             if not self._over:  # Otherwise it is the echo of our own cancelling, and says nothing.
-                self._end(self._timed(raised(error, self._room)))
+                self._hand_over(raised(error, self._room))
         else:
             if value is None or isinstance(value, str):
-                self._end(self._timed(returned(value, self._room)))
+                self._hand_over(returned(value, self._room))
             else:  # Images and large structures take long enough to stall the loop.
                 spawn(lambda: self._hand_over(returned(value, self._room)))
 
-    def _timed(self, ending: Ending) -> Ending:
-        ending.seconds = time.perf_counter() - self._began
-        return ending
-
     def _hand_over(self, ending: Ending) -> None:
-        self._timed(ending)
+        self.is_running = False
+        ending.seconds = time.perf_counter() - self._began
+        if this_process() != self._process:  # The tool forked, and this is the child's return.
+            return
         if self._over or not post(self._loop, self._end, ending):
-            self._on_late(ending)
+            spawn(partial(self._on_late, ending))
 
     def _end(self, ending: Ending) -> None:
         if self._over:
             spawn(partial(self._on_late, ending))
             return
-        self._task = None
-        self.abandon()
+        self._over = True
+        if self._timer:
+            self._timer.cancel()
         self._on_end(ending)
 
     def _time_out(self, timeout: float) -> None:
+        if self.withdraw():
+            ending = Ending("error", f"The call was never started: it could not begin within {timeout:g} s")
+        else:
+            ending = Ending("timeout", f"The call timed out after {timeout:g} s and may still be running")
         self.abandon()
-        text = f"The call timed out after {timeout:g} s and may still be running"
-        self._on_end(self._timed(Ending("timeout", text)))
+        ending.seconds = time.perf_counter() - self._began
+        self._on_end(ending)

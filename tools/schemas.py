@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -16,8 +16,13 @@ from pydantic_core import to_json
 from ..states.errors import SHOWN_PROBLEMS, explain
 
 Json = dict[str, Any]
-Validator = Callable[[Any], Json]
 PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+
+
+class Validator(NamedTuple):
+    check: Callable[[Any], Json]
+    """Returns the arguments as the function takes them, or raises."""
+    calls_functions: bool = False
 
 
 class _Untitled(GenerateJsonSchema):
@@ -86,7 +91,13 @@ def from_signature(function: Callable[..., Any], offered: list[inspect.Parameter
         return {name: getattr(parsed, field) for field, name in names.items() if field in given or name in always}
 
     description = "\n\n".join(part for part in (doc.short_description, doc.long_description) if part)
-    return {"description": description, "input_schema": schema}, validate
+    return {"description": description, "input_schema": schema}, Validator(validate, _calls_functions(model))
+
+
+def _calls_functions(model: type[BaseModel]) -> bool:
+    """Read from pydantic's core schema, in which these words mark each place where it calls back into Python."""
+    marks = ("'function-", "'post_init'", "'default_factory'", "'custom_init': True")
+    return any(mark in repr(model.__pydantic_core_schema__) for mark in marks)
 
 
 def check_for_api(schema: Any) -> None:
@@ -119,7 +130,7 @@ def from_schema(schema: Json) -> Validator:
         checked: Json = arguments
         return checked
 
-    return validate
+    return Validator(validate)
 
 
 def to_strict(schema: Json) -> Json:
@@ -141,7 +152,7 @@ def _refuse_open_objects(node: Any) -> None:
 def problem_with(definition: Json, arguments: Any) -> str | None:
     """Why arguments do not fit a saved definition. It needs none of the agent's code."""
     try:
-        from_schema(definition.get("input_schema") or {"type": "object"})(arguments)
+        from_schema(definition.get("input_schema") or {"type": "object"}).check(arguments)
     except Exception as error:
         return str(error)
     return None

@@ -1,26 +1,34 @@
-"""Daemon threads and a private event loop. The standard pools join at exit, which a stuck tool would block."""
+"""Daemon threads. The standard pools join at exit, which a stuck tool would block."""
 
 import asyncio
 import contextvars
-import os
 import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
+
+from .forks import PerProcess
 
 T = TypeVar("T")
 IDLE_SECONDS = 2.0
+
+Job = Callable[[], object]
+
+
+def in_this_context(job: Job) -> Job:
+    """The job, with the context variables that its maker has now."""
+    return partial(contextvars.copy_context().run, job)
 
 
 class _Pool:
     """Starts a thread whenever none is idle, so no job waits behind a stuck one."""
 
     def __init__(self) -> None:
-        self._idle: list[queue.SimpleQueue[Callable[[], object]]] = []
+        self._idle: list[queue.SimpleQueue[Job]] = []
 
-    def submit(self, job: Callable[[], object]) -> None:
+    def submit(self, job: Job) -> None:
         try:
             inbox = self._idle.pop()
         except IndexError:
@@ -28,7 +36,7 @@ class _Pool:
             threading.Thread(target=self._work, args=(inbox,), name="stateloop-worker", daemon=True).start()
         inbox.put(job)
 
-    def _work(self, inbox: "queue.SimpleQueue[Callable[[], object]]") -> None:
+    def _work(self, inbox: "queue.SimpleQueue[Job]") -> None:
         while True:
             try:
                 inbox.get(timeout=IDLE_SECONDS)()
@@ -41,14 +49,48 @@ class _Pool:
                 self._idle.append(inbox)
 
 
-@cache  # By process id, since threads do not survive a fork.
-def _pool(process: int) -> _Pool:
-    return _Pool()
+_pool = PerProcess(_Pool)
 
 
-def spawn(job: Callable[[], object]) -> None:
+def spawn(job: Job) -> None:
     """Run a job that raises nothing in a daemon thread, with the caller's context variables."""
-    _pool(os.getpid()).submit(partial(contextvars.copy_context().run, job))
+    _pool().submit(in_this_context(job))
+
+
+class LastingThread:
+    """A thread that never ends, for tools that keep something which only its own thread may use."""
+
+    def __init__(self) -> None:
+        self._inbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._lease = threading.Lock()
+        threading.Thread(target=self._work, name="stateloop-sequential", daemon=True).start()
+
+    @classmethod
+    def lease(cls) -> "LastingThread":
+        """The oldest that is free, so that runs which do not overlap all get the same one."""
+        threads = _lasting()
+        while True:
+            for thread in threads:
+                if thread._lease.acquire(blocking=False):
+                    return thread
+            threads.append(cls())
+
+    def submit(self, job: Job) -> None:
+        self._inbox.put(in_this_context(job))
+
+    def release(self, is_stuck: bool) -> None:
+        """One that is stuck in a job is free again only if that job ends."""
+        if is_stuck:
+            self._inbox.put(self._lease.release)
+        else:
+            self._lease.release()
+
+    def _work(self) -> None:
+        while True:
+            self._inbox.get()()
+
+
+_lasting: PerProcess[list[LastingThread]] = PerProcess(list)
 
 
 def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> bool:
@@ -83,28 +125,3 @@ def in_thread(function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
 
     spawn(job)
     return future
-
-
-class _LoopThread(threading.Thread):
-    def __init__(self, depth: int) -> None:
-        super().__init__(name="stateloop-loop", daemon=True)
-        self.depth, self.loop = depth, asyncio.new_event_loop()
-
-    def run(self) -> None:
-        self.loop.run_forever()
-
-
-_loops: dict[tuple[int, int], _LoopThread] = {}
-_loops_lock = threading.Lock()
-
-
-def private_loop() -> asyncio.AbstractEventLoop:
-    """A long-lived loop for the sync API. Code that is itself on such a loop gets the next one."""
-    current = threading.current_thread()
-    depth = current.depth + 1 if isinstance(current, _LoopThread) else 0
-    key = (os.getpid(), depth)
-    with _loops_lock:
-        if key not in _loops:
-            _loops[key] = _LoopThread(depth)
-            _loops[key].start()
-    return _loops[key].loop

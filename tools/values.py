@@ -25,7 +25,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     """A copy of `value` made of JSON types only. Raises `ValueError` where there is none."""
     kind = type(value)
     if kind is str:
-        return well_formed(value)
+        return value if value.isascii() else well_formed(value)
     if kind is int and value.bit_length() > MAX_INT_BITS:
         raise ValueError("an integer has more than 3,900 digits")
     if value is None or kind is int or kind is bool:

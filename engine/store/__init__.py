@@ -6,6 +6,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from ...states.errors import InvalidInput, StoreError
+from ...tools.forks import PerProcess
 from .base import Store
 from .sqlite import MemoryStore, SqliteStore
 
@@ -16,7 +17,7 @@ ROOT_MARKS = (".stateloop", ".git", "pyproject.toml")
 
 # Agents that name one store share its writer, and so its commits.
 _open: WeakValueDictionary[str, Store] = WeakValueDictionary()
-_open_lock = threading.Lock()
+_open_lock = PerProcess(threading.Lock)
 
 
 def default_path() -> Path:
@@ -36,7 +37,7 @@ def open_store(location: Location = None) -> Store:
     if is_url and scheme not in ("postgresql", "postgres"):
         raise InvalidInput(f"A store is a file path, a postgresql:// URL or ':memory:', not a {scheme}:// URL.")
     key = name if is_url else os.path.realpath(os.path.expanduser(name))
-    with _open_lock:
+    with _open_lock():
         store = _open.get(key)
         if store is None:
             store = _open[key] = _postgres(key) if is_url else SqliteStore(Path(key))

@@ -2,30 +2,47 @@
 
 Presence is an advisory lock on the writer's connection, one for the whole process. The server drops it when
 that connection closes, or has been silent for the lease, so ownership rests on no client's clock.
+
+A pooler may pass a connection to others whenever it is outside a transaction. So a connection that is in use is always
+inside one, each commit begins the next, and every setting is local to it.
 """
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
-from weakref import finalize
 
 import psycopg
+from psycopg import sql as composing
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool
 from pydantic_core import to_json
 
-from ...states.errors import StoreError
+from ...states.errors import InvalidInput, StoreError
+from ...states.events import FORMAT
+from ...tools.forks import PerProcess, keep_from_children
+from . import migrations
 from .base import Connection, Disconnected, NoStore, Store
+from .spares import Spares
 from .tables import Advance
 
 SCHEMA_NAME = "stateloop"
 SETUP_LOCK = int.from_bytes(b"stlp")
 LEASE_SECONDS = 20
-POOL_SIZE = 8
+IDLE_SECONDS = 10.0
 # Connection failures, shutdowns, deadlocks, and the server ending a silent session.
 PASSING_STATES = ("08", "57P", "40", "25P03", "53300")
-ADVANCE = """PREPARE advance (json, json) AS
+# What the user's URL, role or server has chosen.
+CHOSEN = """SELECT name, setting FROM pg_settings WHERE setting NOT IN ('0', 'off') AND name IN
+    ('idle_session_timeout', 'idle_in_transaction_session_timeout', 'tcp_user_timeout', 'synchronous_commit')"""
+# A plan made while the tables are small must not scan them once they are large.
+WRITER_SETTINGS = {
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+}
+ADVANCE = """
     WITH moved AS (
         UPDATE runs r SET updated = n.updated, state = n.state, reason = n.reason, steps = n.steps,
             tokens = n.tokens, cost = n.cost, phase = n.phase, seq = n.seq + n.count,
@@ -40,13 +57,48 @@ ADVANCE = """PREPARE advance (json, json) AS
     SELECT id FROM moved"""
 
 
+def _local(settings: dict[str, str]) -> str:
+    """One statement that makes settings for the present transaction."""
+    calls = [composing.SQL("set_config({}, {}, true)").format(*setting) for setting in settings.items()]
+    return f"SELECT {composing.SQL(', ').join(calls).as_string()}"
+
+
 class _Connection(Connection):
     LOCK_ROW = " FOR UPDATE"
 
     def __init__(self, db: psycopg.Connection[Any]) -> None:
+        self._db = db
         # A client cursor sends each statement as one message. The server's idle timeouts would not end a
         # session whose process froze between the messages of a longer exchange.
-        self._db, self._cursor = db, psycopg.ClientCursor(db)
+        self._cursor = psycopg.ClientCursor(db)
+        self._owner: str | None = None
+        self._in_transaction = False
+        keep_from_children(self)
+        chosen = dict(self.execute(CHOSEN).fetchall())
+        default_ms = str(LEASE_SECONDS * 1000)
+        self._settings = {
+            "search_path": SCHEMA_NAME,
+            "synchronous_commit": chosen.get("synchronous_commit", "on"),
+            "tcp_user_timeout": chosen.get("tcp_user_timeout", default_ms),
+            "idle_in_transaction_session_timeout": chosen.get("idle_in_transaction_session_timeout", default_ms),
+        }
+        self._lease_ms = chosen.get("idle_session_timeout")
+        self._configure = _local(self._settings)
+
+    def fileno(self) -> int:
+        return self._db.fileno()
+
+    @property
+    def is_broken(self) -> bool:
+        return self._db.closed
+
+    def begin(self) -> None:
+        self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._configure}")
+
+    def end(self) -> None:
+        """Whatever was to be kept has been committed."""
+        with suppress(psycopg.Error):
+            self.execute("ROLLBACK")
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         return self._cursor.execute(sql.replace("?", "%s"), parameters, prepare=False)
@@ -56,8 +108,21 @@ class _Connection(Connection):
             start, _, marks = sql.partition(" VALUES ")
             self.execute(f"{start} VALUES {', '.join([marks] * len(rows))}", [value for row in rows for value in row])
 
-    def transaction(self, only_advances: bool = False) -> Any:
-        return nullcontext() if only_advances else self._db.transaction()
+    @contextmanager
+    def transaction(self, only_advances: bool = False) -> Iterator[None]:
+        self._in_transaction = not only_advances  # Otherwise `advance` commits in its one trip.
+        try:
+            yield
+            if self._in_transaction:
+                self.execute(f"COMMIT AND CHAIN; {self._configure}")
+        except BaseException:
+            try:
+                self.execute(f"ROLLBACK AND CHAIN; {self._configure}")
+            except psycopg.Error:
+                self._db.close()
+            raise
+        finally:
+            self._in_transaction = False
 
     def advance(self, batch: Sequence[Advance]) -> set[str]:
         """One statement, and so one round trip, however many runs are in the batch."""
@@ -70,39 +135,46 @@ class _Connection(Connection):
             for item in batch
             for seq, entry in enumerate(item.entries, item.head.seq + 1)
         ]
-        done = self.execute("EXECUTE advance(?, ?)", (to_json(heads).decode(), to_json(rows).decode()))
+        commit = "" if self._in_transaction else f"; COMMIT AND CHAIN; {self._configure}"
+        arguments = (to_json(heads).decode(), to_json(rows).decode())
+        done = self.execute(f"EXECUTE advance_{self._owner}(?, ?){commit}", arguments)
         return {run_id for (run_id,) in done.fetchall()}
 
+    def lengths(self, owner: str) -> dict[str, int]:
+        with self.transaction():  # So that no transaction lasts as long as a slow tool.
+            return super().lengths(owner)
+
     def appear(self, owner: str) -> None:
-        # A plan made while the tables are small must not scan them once they are large.
-        self.execute("SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off")
-        self.execute(f"SET plan_cache_mode = force_generic_plan; SET jit = off; {ADVANCE}")
-        self.execute(_unless_set("idle_session_timeout"))
+        """The lock and two prepared statements outlast a transaction, so they bear a name that nobody else uses."""
+        settings = self._settings | WRITER_SETTINGS
+        if self._lease_ms:
+            settings["idle_in_transaction_session_timeout"] = self._lease_ms
+        self._owner = owner
+        self.execute(f"PREPARE configure_{owner} AS {_local(settings)}")
+        self._configure = f"EXECUTE configure_{owner}"
+        self.execute(f"{self._configure}; PREPARE advance_{owner} (json, json) AS {ADVANCE}")
         self.execute("SELECT pg_advisory_lock(?)", (int(owner, 16),))
 
     def is_present(self, owner: str) -> bool:
         return not self.execute("SELECT pg_try_advisory_xact_lock_shared(?)", (int(owner, 16),)).fetchone()[0]
 
-    def scrub(self) -> None:
-        """Left to the server's own vacuuming."""
+    def copy_to(self, path: Path) -> None:
+        raise InvalidInput(f"A Postgres store is backed up with its own tools: pg_dump --schema {SCHEMA_NAME}.")
 
     def close(self) -> None:
+        # If this fails, the connection closes inside a transaction, and PgBouncer then closes its own as well.
+        with suppress(psycopg.Error):
+            if owner := self._owner:
+                self.execute(f"DEALLOCATE configure_{owner}; DEALLOCATE advance_{owner}")
+                self.execute("SELECT pg_advisory_unlock(?)", (int(owner, 16),))
+            if self._db.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                self.execute("ROLLBACK")
         self._db.close()
 
 
-def _unless_set(timeout: str) -> str:
-    return f"SELECT set_config('{timeout}', '{LEASE_SECONDS}s', false) WHERE current_setting('{timeout}') = '0'"
-
-
-def _configure(db: psycopg.Connection[Any]) -> None:
-    db.execute(
-        f"SET search_path = {SCHEMA_NAME}; SET default_transaction_isolation = 'read committed';"
-        "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';"
-        f"{_unless_set('idle_in_transaction_session_timeout')}; {_unless_set('tcp_user_timeout')}"
-    )
-
-
 class PostgresStore(Store):
+    MAX_BORROWED = 8
+
     def __init__(self, url: str) -> None:
         super().__init__()
         # An unescaped @ or / would spill the rest of a password into the host or the database's name.
@@ -128,44 +200,48 @@ class PostgresStore(Store):
             "application_name": "stateloop",
         }
         self._settings: dict[str, Any] = defaults | parts | {"client_encoding": "utf8", "autocommit": True}
-        self._reached = self._ready = False
-        self._pools: dict[int, ConnectionPool[Any]] = {}
+        self._url = url
+        self._reached = False
+        self._is_ready = False
 
     def connect(self, create: bool) -> Connection:
-        db = psycopg.connect(**self._settings)
-        self._reached = True
+        connection = self._open()
         try:
-            _configure(db)
-            connection = _Connection(db)
-            if not self._ready:
-                self._prepare(connection, create)
+            self._begin(connection, create)
         except BaseException:
-            db.close()
+            connection.close()
             raise
         return connection
 
     @contextmanager
     def borrow(self, create: bool) -> Iterator[Connection]:
-        if not self._ready:  # A pool would hide why the first connection fails behind a timeout.
-            self.connect(create).close()
-        with self._pool().connection() as db:
-            yield _Connection(db)
+        spares = _spares().setdefault(self._url, Spares(IDLE_SECONDS))
+        connection = spares.take() or self._open()
+        try:
+            self._begin(connection, create)
+            yield connection
+        finally:
+            connection.end()
+            if connection.is_broken:
+                connection.close()
+                spares.close()  # What ended one has probably ended them all.
+            else:
+                spares.put(connection)
 
-    def _pool(self) -> ConnectionPool[Any]:
-        with self._lock:
-            if os.getpid() not in self._pools:
-                pool = self._pools[os.getpid()] = ConnectionPool(
-                    kwargs=self._settings,
-                    configure=_configure,
-                    min_size=0,
-                    max_size=POOL_SIZE,
-                    max_idle=60,
-                    timeout=5,
-                    reconnect_timeout=3,
-                    open=True,
-                )
-                finalize(self, _close_pool, pool, os.getpid())
-            return self._pools[os.getpid()]
+    def _open(self) -> _Connection:
+        db = psycopg.connect(**self._settings)
+        self._reached = True
+        try:
+            return _Connection(db)
+        except BaseException:
+            db.close()
+            raise
+
+    def _begin(self, connection: _Connection, create: bool) -> None:
+        self._reached = True
+        connection.begin()
+        if not self._is_ready:
+            self._prepare(connection, create)
 
     def _prepare(self, connection: _Connection, create: bool) -> None:
         def tables() -> list[str]:
@@ -186,8 +262,11 @@ class PostgresStore(Store):
                     connection.create_schema()
         if "store" not in tables():
             raise StoreError(f"The schema {SCHEMA_NAME} in {self.name} is another program's. Use another database.")
-        self.check_format(connection.identity()[1])
-        self._ready = True
+        found = connection.identity()[1]
+        migrations.check_format(self.name, found)
+        if create and found < FORMAT:
+            migrations.upgrade(self.name, connection)
+        self._is_ready = create or found == FORMAT
 
     def translate(self, error: Exception) -> Exception:
         if not isinstance(error, psycopg.Error):
@@ -200,7 +279,5 @@ class PostgresStore(Store):
         )
 
 
-def _close_pool(pool: ConnectionPool[Any], process: int) -> None:
-    if os.getpid() == process:  # A forked child must not say goodbye on its parent's connections.
-        with suppress(RuntimeError):
-            pool.close(timeout=1)
+# By URL, since a program that makes an `Agent` for each request may also make a store for each.
+_spares: PerProcess[dict[str, Spares[_Connection]]] = PerProcess(dict)

@@ -1,31 +1,37 @@
-"""The SQLite store: one private file in WAL mode, synced at every commit."""
+"""The SQLite store: one private file in WAL mode, synced at every commit. Only a keeper ever opens it."""
 
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import finalize
 
 from ...states.errors import StoreError
 from ...states.events import FORMAT
+from ...tools.forks import PerProcess
+from . import keeper, migrations, presence
 from .base import Connection, Disconnected, NoStore, Store
-from .locks import PENDING_BYTE, SHARED_BYTES, WAL_IN_USE_BYTE, Locks
+from .channel import Channel
+from .tables import Advance, Statement, statements_for
 
 APPLICATION_ID = int.from_bytes(b"stlp")
 BUSY_SECONDS = 60.0
 IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
 SETTINGS = (
-    "synchronous = FULL",
-    "fullfsync = ON",  # On macOS a plain fsync does not reach the disk.
-    "secure_delete = ON",
+    "PRAGMA synchronous = FULL",
+    "PRAGMA fullfsync = ON",  # On macOS a plain fsync does not reach the disk.
+    "PRAGMA secure_delete = ON",
     # A commit touches a few small rows, and a log that is reused syncs faster than one that grows.
-    "page_size = 2048",
-    "wal_autocheckpoint = 400",
+    "PRAGMA page_size = 2048",
+    "PRAGMA wal_autocheckpoint = 400",
 )
+BEGIN: Statement = ("BEGIN IMMEDIATE", ())
+COMMIT: Statement = ("COMMIT", ())
 WAYS_ON = {
     sqlite3.SQLITE_FULL: "Free some disk space, then resume",
     sqlite3.SQLITE_IOERR: "Check the disk and its free space, then resume",
@@ -41,110 +47,157 @@ def _code(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def _open(target: str, timeout: float = BUSY_SECONDS) -> sqlite3.Connection:
-    return sqlite3.connect(target, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
+def _plain(values: Sequence[Any]) -> list[Any]:
+    """Only built-in types can be sent to a keeper, and a name may be a member of a `StrEnum`."""
+    return [str.__str__(value) if isinstance(value, str) else value for value in values]
+
+
+class _Cursor(NamedTuple):
+    rows: list[Any]
+    rowcount: int
+
+    def fetchall(self) -> list[Any]:
+        return self.rows
+
+    def fetchone(self) -> Any:
+        return self.rows[0] if self.rows else None
 
 
 class _Connection(Connection):
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    """Statements go in batches, since each batch is a trip to the keeper."""
+
+    _in_transaction = False
+
+    @abstractmethod
+    def run(self, statements: Sequence[Statement]) -> list[tuple[list[Any], int]]:
+        """As `keeper.execute`."""
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
-        return self._db.execute(sql, parameters)
+        return _Cursor(*self.run([(sql, _plain(parameters))])[0])
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        self._db.executemany(sql, rows)
+        self.run([(sql, _plain(row)) for row in rows])
 
     @contextmanager
     def transaction(self, only_advances: bool = False) -> Iterator[None]:
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
+        if only_advances:  # `advance` begins and commits in its one trip.
             yield
+            return
+        self.run([BEGIN])
+        self._in_transaction = True
+        try:
+            yield
+            self.run([COMMIT])
+        except BaseException:
+            with suppress(sqlite3.Error, StoreError):  # A statement that failed has rolled back already.
+                if not self.is_broken:
+                    self.execute("ROLLBACK")
+            raise
+        finally:
+            self._in_transaction = False
+
+    def advance(self, batch: Sequence[Advance]) -> set[str]:
+        statements = [] if self._in_transaction else [BEGIN]
+        last_of: dict[str, int] = {}
+        for item in batch:
+            statements += statements_for(item)
+            last_of[item.run_id] = len(statements) - 1
+        answers = self.run(statements if self._in_transaction else [*statements, COMMIT])
+        return {run_id for run_id, index in last_of.items() if answers[index][1]}
 
     def create_tables(self) -> None:
         with self.transaction():
             if not self.execute("PRAGMA user_version").fetchone()[0]:  # Another process may have been first.
                 self.create_schema()
                 self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                self.execute(f"PRAGMA user_version = {FORMAT}")
+                self.set_format(FORMAT)
+
+    def set_format(self, number: int) -> None:
+        super().set_format(number)
+        self.execute(f"PRAGMA user_version = {number}")
+
+    def copy_to(self, path: Path) -> None:
+        self.execute("VACUUM INTO ?", (str(path),))
 
 
 class _FileConnection(_Connection):
-    """Presence is a lock on a small file. The system drops it when the process dies, and not before.
-
-    It is the lock that SQLite takes to write, so SQLite can look for it on every platform.
-    """
-
     def __init__(self, store: "SqliteStore") -> None:
-        super().__init__(_open(f"{store.path.as_uri()}?mode=rw"))
-        self._store, self._path, self._inode = store, store.path, store.path.stat().st_ino
-        self._locks = store.beside("drivers")
-        self._on_close, self._pinned = ExitStack(), False
-        self._on_close.callback(self._db.close)
+        self._store = store
+        self._channel = Channel.take()
+        self._format = FORMAT
+        self._inode = 0
+        self._log: str | None = None
 
-    def transaction(self, only_advances: bool = False) -> Any:
-        if not only_advances:  # A run that is under way finds out through `lengths`.
-            self._check_file()
-        return super().transaction()
+    def open(self, create: bool) -> None:
+        store = self._store
+        self._inode = store.path.stat().st_ino
+        self._channel.ask("open", f"{store.path.as_uri()}?mode=rw", BUSY_SECONDS)
+        identity, *_ = self.run([(sql, ()) for sql in (IDENTITY, *SETTINGS)])
+        application, version, objects = identity[0][0]
+        if application != APPLICATION_ID and (application or version or objects):
+            raise StoreError(f"{store.name} is another program's database. Choose another path for the store.")
+        if version:
+            migrations.check_format(store.name, version)
+            self._format = version
+        elif not create:
+            raise NoStore
+        if create:
+            self._prepare_to_write(version)
 
-    def lengths(self, owner: str) -> dict[str, int]:
-        self._check_file()
-        return super().lengths(owner)
+    def _prepare_to_write(self, version: int) -> None:
+        is_logged = self._use_wal()  # A backup is one plain file until it is written to.
+        if not version:
+            self.create_tables()
+        elif version < FORMAT:
+            migrations.upgrade(self._store.name, self)
+            self._format = FORMAT
+        if is_logged:
+            self.execute("PRAGMA user_version")  # The log is there from the first read until this closes.
+            self._log = str(self._store.beside("wal"))
 
-    def _check_file(self) -> None:
-        """Commits to a file that has lost its name would succeed and be gone."""
-        with suppress(FileNotFoundError):
-            if self._path.stat().st_ino == self._inode:
+    def _check_files(self) -> None:
+        """A commit to a file that has lost its name would succeed and be gone."""
+        with suppress(OSError):
+            # No `stat` of the log: Linux would then write its times to disk at the next commit.
+            if os.stat(self._store.name).st_ino == self._inode and (not self._log or os.access(self._log, os.F_OK)):
                 return
-        raise Disconnected(f"The store {self._path} was deleted or replaced while in use.")
+        raise Disconnected(f"The store {self._store.name} was deleted or replaced while in use.")
 
-    def appear(self, owner: str) -> None:
-        self._locks.mkdir(exist_ok=True)
-        for left in self._locks.iterdir():
-            with suppress(OSError):  # A young file may be about to be locked.
-                if time.time() - left.stat().st_mtime > BUSY_SECONDS and not self.is_present(left.name):
-                    left.unlink()
-        file, own = self._locks / owner, Locks()
-        file.touch()
-        self._on_close.callback(file.unlink, missing_ok=True)
-        self._on_close.callback(own.close)
-        if not own.take(file, PENDING_BYTE, exclusive=True):
-            lock = self._on_close.enter_context(closing(_open(file.as_uri())))
-            lock.execute("PRAGMA journal_mode = OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-        self._store.pin()
-        self._pinned = True
-
-    def is_present(self, owner: str) -> bool:
-        file = self._locks / owner
-        try:
-            with closing(_open(f"{file.as_uri()}?mode=ro", timeout=0)) as probe:
-                probe.execute("PRAGMA user_version")
-        except sqlite3.OperationalError as error:
-            # A lock that cannot be examined is not taken for a dead one.
-            return _code(error) == sqlite3.SQLITE_BUSY or file.exists()
-        return False
-
-    def use_wal(self) -> None:
+    def _use_wal(self) -> bool:
         # This one pragma fails at once when another process is doing the same, ignoring the busy timeout.
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:
-                self.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
+                return bool(self.execute("PRAGMA journal_mode = WAL").fetchone()[0] == "wal")
+            except sqlite3.Error as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
             time.sleep(0.005)
+
+    @property
+    def is_broken(self) -> bool:
+        return self._channel.is_broken
+
+    def run(self, statements: Sequence[Statement]) -> list[tuple[list[Any], int]]:
+        answers: list[tuple[list[Any], int]] = self._channel.ask("execute", statements, meanwhile=self._check_files)
+        return answers
+
+    def appear(self, owner: str) -> None:
+        self._store.appear(owner)
+
+    def owners(self) -> list[str]:
+        """With those that own no run just now, and may at any moment."""
+        return [file.name for file in self._store.beside("drivers").glob("*")]
+
+    def is_present(self, owner: str) -> bool:
+        file = self._store.beside("drivers") / owner
+        return presence.is_held(file) or (self._format == 1 and presence.is_held_in_format_1(file))
 
     def scrub(self) -> None:
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
-        if self._pinned:
-            self._store.unpin(self._on_close.close)
-        else:
-            self._on_close.close()
+        self._channel.give_back()
 
 
 class _Sqlite(Store):
@@ -158,43 +211,42 @@ class _Sqlite(Store):
 class SqliteStore(_Sqlite):
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self.path, self.name = path, str(path)
-        self._pins, self._pinners = Locks(), 0
-        # Held while a descriptor of the file is closed, so that no connection is opening meanwhile.
-        self._opening = threading.Lock()
+        self.path = path
+        self.name = str(path)
+        self._presences: PerProcess[dict[str, presence.Presence]] = PerProcess(dict)
 
     def beside(self, suffix: str) -> Path:
         return self.path.with_name(f"{self.path.name}-{suffix}")
 
-    def pin(self) -> None:
-        """Tell other processes that the log is in use, whatever becomes of SQLite's own locks."""
-        with self._opening:
-            self._pins.take(self.path, SHARED_BYTES)
-            if self.beside("shm").exists():  # A user may have turned WAL off.
-                self._pins.take(self.beside("shm"), WAL_IN_USE_BYTE)
-            self._pinners += 1
-
-    def unpin(self, close_connection: Callable[[], object]) -> None:
-        with self._opening:
-            self._pinners -= 1
-            if not self._pinners:
-                self._pins.release()
-            close_connection()
-            if not self._pinners and not self.beside("wal").exists():  # The last connection has gone.
-                self._pins.close()
+    def exists(self) -> bool:
+        return self.path.exists()
 
     def connect(self, create: bool) -> Connection:
-        if not self.path.exists():
+        if not self.exists():
             if not create:
                 raise NoStore
             self._create_file()
         connection = _FileConnection(self)
         try:
-            self._prepare(connection, create)
+            connection.open(create)
         except BaseException:
             connection.close()
             raise
         return connection
+
+    def borrow(self, create: bool) -> closing[Connection]:
+        return closing(self.connect(create))
+
+    def appear(self, owner: str) -> None:
+        """The process itself holds the sign, so that it neither outlasts the process nor ends with a keeper."""
+        held, file = self._presences(), self.beside("drivers") / owner
+        if owner not in held or not file.exists():
+            self.disappear(owner)
+            held[owner] = presence.Presence(file)
+
+    def disappear(self, owner: str) -> None:
+        if sign := self._presences().pop(owner, None):
+            sign.close()
 
     def _create_file(self) -> None:
         folder = self.path.parent
@@ -203,61 +255,44 @@ class SqliteStore(_Sqlite):
             folder.mkdir(mode=0o700 if is_own else 0o777, parents=True, exist_ok=True)
             with suppress(FileExistsError), (folder / ".gitignore").open("x", encoding="utf-8") as ignore:
                 ignore.write("*\n" if is_own else f"/.gitignore\n/{self.path.name}*\n")
-        with self._opening, suppress(FileExistsError):
+        with suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-
-    def _prepare(self, connection: _FileConnection, create: bool) -> None:
-        with self._opening:
-            application, version, objects = connection.execute(IDENTITY).fetchone()
-        if application != APPLICATION_ID and (application or version or objects):
-            raise StoreError(f"{self.name} is another program's database. Choose another path for the store.")
-        for setting in SETTINGS:
-            connection.execute(f"PRAGMA {setting}")
-        if version:
-            self.check_format(version)
-        elif create:
-            connection.use_wal()
-            connection.create_tables()
-        else:
-            raise NoStore
 
 
 class _MemoryConnection(_Connection):
     def __init__(self, db: sqlite3.Connection, lock: threading.RLock, present: set[str]) -> None:
-        super().__init__(db)
-        self._lock, self._present, self._owner = lock, present, ""
+        self._db = db
+        self._lock = lock
+        self._present = present
+
+    def run(self, statements: Sequence[Statement]) -> list[tuple[list[Any], int]]:
+        with self._lock:
+            return keeper.execute(self._db, statements)
 
     @contextmanager
     def transaction(self, only_advances: bool = False) -> Iterator[None]:
-        with self._lock, super().transaction():
+        with self._lock, super().transaction(only_advances):
             yield
 
-    def lengths(self, owner: str) -> dict[str, int]:
-        with self._lock:
-            return super().lengths(owner)
-
     def appear(self, owner: str) -> None:
-        self._owner = owner
         self._present.add(owner)
 
     def is_present(self, owner: str) -> bool:
         return owner in self._present
 
-    def scrub(self) -> None:
-        pass
-
     def close(self) -> None:
-        self._present.discard(self._owner)
+        pass
 
 
 class MemoryStore(_Sqlite):
-    """Gone with its last reference. Its one database is shared under a lock."""
+    """Gone with its last reference. It has no file to harm, so its one database is in this process, under a lock."""
 
     name = ":memory:"
 
     def __init__(self) -> None:
         super().__init__()
-        self._db, self._turn = _open(":memory:"), threading.RLock()
+        self._db = keeper.connect(":memory:", BUSY_SECONDS)
+        self._turn = threading.RLock()
         self._present: set[str] = set()
         finalize(self, self._db.close).atexit = False
         _MemoryConnection(self._db, self._turn, self._present).create_tables()
@@ -269,3 +304,6 @@ class MemoryStore(_Sqlite):
     def borrow(self, create: bool) -> Iterator[Connection]:
         with self._turn:
             yield self.connect(create)
+
+    def disappear(self, owner: str) -> None:
+        self._present.discard(owner)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from ...states.events import FORMAT
 from ...states.table import WORKING
 
+Statement = tuple[str, Sequence[Any]]
+
 SCHEMA = (
     """CREATE TABLE runs (
         id TEXT NOT NULL PRIMARY KEY, agent TEXT, parent TEXT, title TEXT NOT NULL,
@@ -103,10 +105,23 @@ def _marks(count: int) -> str:
 
 LISTED = (*Label._fields, *Standing._fields, *Head._fields)
 _INSERT_RUN = f"INSERT INTO runs ({', '.join(LISTED)}) VALUES ({_marks(len(LISTED))}) ON CONFLICT DO NOTHING"
-_INSERT_EVENT = f"INSERT INTO events (run, seq, {', '.join(Entry._fields)}) VALUES ({_marks(2 + len(Entry._fields))})"
+_EVENT_COLUMNS = ", ".join(("run", "seq", *Entry._fields))
+_EVENT_MARKS = _marks(2 + len(Entry._fields))
+_INSERT_EVENT = f"INSERT INTO events ({_EVENT_COLUMNS}) VALUES ({_EVENT_MARKS})"
 _SET = "UPDATE runs SET seq = ?, updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?"
 _SET_ALL = f"{_SET}, due = ?, phase = ?"
 _FENCE = "WHERE id = ? AND seq = ? AND epoch = ? AND owner = ?"
+_INSERT_FENCED = f"INSERT INTO events ({_EVENT_COLUMNS}) SELECT {_EVENT_MARKS} FROM runs {_FENCE}"
+
+
+def statements_for(advance: Advance) -> list[Statement]:
+    """They need no answer in between. The last changes a row if the append took effect."""
+    run_id, head, standing, entries, release = advance
+    fence = (run_id, *head)
+    inserts = [(_INSERT_FENCED, (run_id, seq, *entry, *fence)) for seq, entry in enumerate(entries, head.seq + 1)]
+    # Setting a column rewrites its index even if the value is the same.
+    sql, values = (f"{_SET_ALL}, owner = NULL", standing[:]) if release else (_SET, standing[:-2])
+    return [*inserts, (f"{sql} {_FENCE}", (head.seq + len(entries), *values, *fence))]
 
 
 class Tables(ABC):
@@ -130,10 +145,18 @@ class Tables(ABC):
             self.execute(statement)
         self.execute("INSERT INTO store (id, format) VALUES (?, ?)", (secrets.token_hex(6), FORMAT))
 
-    def identity(self) -> tuple[str, int]:
+    def identity(self, lock: bool = False) -> tuple[str, int]:
         """The store's random id, and its format."""
-        store_id, found = self.execute("SELECT id, format FROM store").fetchone()
+        store_id, found = self.execute("SELECT id, format FROM store" + (self.LOCK_ROW if lock else "")).fetchone()
         return store_id, found
+
+    def set_format(self, number: int) -> None:
+        self.execute("UPDATE store SET format = ?", (number,))
+
+    def owners(self) -> list[str]:
+        """The tokens of the processes that may be driving."""
+        sql = "SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL"
+        return [owner for (owner,) in self.execute(sql).fetchall()]
 
     def head(self, run_id: str, lock: bool = False) -> Head | None:
         sql = "SELECT seq, epoch, owner FROM runs WHERE id = ?" + (self.LOCK_ROW if lock else "")
@@ -170,16 +193,9 @@ class Tables(ABC):
         self._insert(label.id, 0, entries)
         return True
 
+    @abstractmethod
     def advance(self, batch: Sequence[Advance]) -> set[str]:
         """Returns the runs whose appends took effect."""
-        done = set()
-        for run_id, head, standing, entries, release in batch:
-            # Setting a column rewrites its index even if the value is the same.
-            sql, values = (f"{_SET_ALL}, owner = NULL", standing[:]) if release else (_SET, standing[:-2])
-            if self.execute(f"{sql} {_FENCE}", (head.seq + len(entries), *values, run_id, *head)).rowcount:
-                self._insert(run_id, head.seq, entries)
-                done.add(run_id)
-        return done
 
     def append(self, run_id: str, head: Head, standing: Standing, entries: Sequence[Entry]) -> None:
         """Append after `head.seq` and set the ownership to `head`'s. The caller has locked and checked the row."""

@@ -1,66 +1,106 @@
 """One thread that commits for all the runs that this process drives in a store.
 
-Appends that arrive together share a transaction, and so a sync to disk. The thread's connection is also the
-process's sign of life. It ends soon after the last run comes to rest.
+Appends that arrive together share a transaction, and so a sync to disk. The thread also keeps the process's sign of
+life. It ends soon after the last run comes to rest.
 """
 
+import asyncio
 import atexit
-import os
 import queue
 import secrets
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
-from weakref import WeakSet
+from typing import Any, NamedTuple, Protocol
 
 from ...states.errors import StateloopError, StoreError
+from ...tools.forks import PerProcess, this_process
 from .base import Connection, Store
 from .tables import Advance
 
 WATCH_SECONDS = 0.25
 IDLE_SECONDS = 1.0
 MAX_GROUP = 256
+# A driver that is leaving gives its tools five seconds.
+LEAVING_SECONDS = 8.0
+LEAVING_POLL_SECONDS = 0.002
 
 Change = Callable[[Connection], Any]
 Done = Callable[[Any, BaseException | None], object]
-Watcher = Callable[[int | None], object]
 
-_running: WeakSet["Writer"] = WeakSet()
+
+class Job(NamedTuple):
+    change: Change | Advance
+    """It may run twice, and must raise its refusals before it writes."""
+    done: Done
+    creates: bool = False
+    """It starts a run, so it may start the store too."""
+
+
+class Holder(Protocol):
+    """The driver of one run."""
+
+    loop: asyncio.AbstractEventLoop
+
+    def is_leaving(self) -> bool:
+        """Whether its caller has gone, and it is only saving what is under way."""
+
+    def watch(self, length: int | None) -> None:
+        """Told the journal's length a few times a second; `None` if this process does not own the run."""
+
+
+_running: PerProcess[set["Writer"]] = PerProcess(set)
 
 
 class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._process = this_process()
         self.owner: str | None = None
-        self.held: dict[str, Watcher] = {}
-        self._jobs: queue.SimpleQueue[tuple[Change | Advance, Done] | None] = queue.SimpleQueue()
+        self.held: dict[str, Holder] = {}
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._connection: Connection | None = None
+        self._is_needed = False
+        """The last look found runs that are owned through the connection, or was unable to say."""
 
-    def hold(self, run_id: str, watcher: Watcher) -> bool:
-        """Reserve a run within this process. `watcher` is told its journal's length a few times a second."""
+    def hold(self, run_id: str, holder: Holder) -> bool:
+        """Reserve a run within this process."""
         with self._lock:
             if run_id in self.held:
                 return False
-            self.held[run_id] = watcher
             if self._thread is None:
                 # A new token, so that a run whose release could not be saved does not look live again.
                 self.owner = secrets.token_hex(7)
-                self._thread = threading.Thread(target=self._work, name="stateloop-writer", daemon=True)
-                self._thread.start()
-                _running.add(self)
+                thread = threading.Thread(target=self._work, name="stateloop-writer", daemon=True)
+                thread.start()
+                self._thread = thread
+                _running().add(self)
+            self.held[run_id] = holder
         return True
 
     def let_go(self, run_id: str) -> None:
         with self._lock:
             del self.held[run_id]
 
-    def submit(self, change: Change | Advance, done: Done) -> None:
-        """For a held run. `change` may run twice, and must raise its refusals before it writes."""
-        self._jobs.put((change, done))
+    def submit(self, job: Job) -> None:
+        """For a held run."""
+        self._jobs.put(job)
+
+    def is_leaving(self, run_id: str) -> bool:
+        holder = self.held.get(run_id)
+        return holder is not None and holder.is_leaving()
+
+    def outwait(self, run_id: str) -> None:
+        """Block while a driver here is letting go of the run, unless that would block the driver itself."""
+        holder = self.held.get(run_id)
+        if holder is None or holder.loop is asyncio._get_running_loop():
+            return
+        deadline = time.monotonic() + LEAVING_SECONDS
+        while self.is_leaving(run_id) and time.monotonic() < deadline:
+            time.sleep(LEAVING_POLL_SECONDS)
 
     def stop_if_idle(self) -> None:
         if (thread := self._thread) and not self.held:
@@ -75,25 +115,35 @@ class Writer:
                 jobs.append(self._jobs.get(timeout=WATCH_SECONDS))
                 while len(jobs) < MAX_GROUP and not self._jobs.empty():
                     jobs.append(self._jobs.get_nowait())
-            now, told_to_stop = time.monotonic(), None in jobs
-            if jobs:
-                self._commit([job for job in jobs if job])
+            now = time.monotonic()
+            if changes := [job for job in jobs if job]:
+                self._commit(changes)
                 last_job = now
-            if self.held and now - last_watch >= WATCH_SECONDS:
+            is_idle = None in jobs or now - last_job >= IDLE_SECONDS
+            if self.held and self._is_needed and now - last_watch >= WATCH_SECONDS:
                 self._watch()
                 last_watch = now
-            if not self.held and (told_to_stop or now - last_job >= IDLE_SECONDS) and self._retire():
+            if is_idle and self._retire():
                 return
+            if is_idle and not self._is_needed:  # A driver that is still reading may be waiting for a pooler's place.
+                self._disconnect()
 
     def _retire(self) -> bool:
         with self._lock:
             if self.held or not self._jobs.empty():
                 return False
-            connection, self._connection, self._thread = self._connection, None, None
-        _close(connection)  # Outside the lock: closing can wait for the disk.
+            connection, owner = self._connection, self.owner
+            self._connection = self._thread = None
+            self._is_needed = False
+            _running().discard(self)
+        # Outside the lock: closing can wait for the disk.
+        self._store.disappear(owner or "")
+        _close(connection)
         return True
 
-    def _connect(self) -> Connection:
+    def _connect(self, create: bool) -> Connection:
+        if not create and not self._store.exists():
+            raise self._store.vanished()
         connection = self._store.connect(create=True)
         try:
             connection.appear(self.owner or "")
@@ -106,35 +156,43 @@ class Writer:
         _close(self._connection)
         self._connection = None
 
-    def _use(self, work: Change) -> Any:
+    def _use(self, work: Change, create: bool = False) -> Any:
         def attempt() -> Any:
-            self._connection = self._connection or self._connect()
-            return work(self._connection)
+            if this_process() != self._process:  # Under gevent a thread is a greenlet, and lives on in a fork.
+                raise SystemExit
+            connection = self._connection = self._connection or self._connect(create)
+            try:
+                return work(connection)
+            finally:
+                if connection.is_broken:
+                    self._disconnect()
 
-        return self._store.persist(attempt, self._disconnect)
+        return self._store.persist(attempt)
 
-    def _commit(self, jobs: list[tuple[Change | Advance, Done]]) -> None:
+    def _commit(self, jobs: list[Job]) -> None:
         def together(connection: Connection) -> list[tuple[Any, BaseException | None]]:
-            advances = [change for change, _ in jobs if isinstance(change, Advance)]
+            advances = [job.change for job in jobs if isinstance(job.change, Advance)]
             with connection.transaction(only_advances=len(advances) == len(jobs)):
                 done = connection.advance(advances) if advances else set()
                 return [
                     (change.run_id in done, None) if isinstance(change, Advance) else _outcome(change, connection)
-                    for change, _ in jobs
+                    for change, _, _ in jobs
                 ]
 
+        self._is_needed = True
         try:
-            outcomes = self._use(together) if jobs else []
+            outcomes = self._use(together, any(job.creates for job in jobs))
         except Exception as error:
             outcomes = [(None, error)] * len(jobs)
-        for (_, done), outcome in zip(jobs, outcomes, strict=True):
-            done(*outcome)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            job.done(*outcome)
 
     def _watch(self) -> None:
         with suppress(StoreError):  # The next commit reports it.
             lengths = self._use(lambda connection: connection.lengths(self.owner or ""))
-            for run_id, watcher in list(self.held.items()):
-                watcher(lengths.get(run_id))
+            self._is_needed = bool(lengths)
+            for run_id, holder in list(self.held.items()):
+                holder.watch(lengths.get(run_id))
 
 
 def _outcome(change: Change, connection: Connection) -> tuple[Any, BaseException | None]:
@@ -153,11 +211,9 @@ def _close(connection: Connection | None) -> None:
 
 
 @atexit.register
-def _stop_idle_writers() -> None:
-    """Closing folds SQLite's log into the main file, and an open connection must not cross a fork."""
-    for writer in list(_running):
+def _finish_at_exit() -> None:
+    """Streams that were left get to save, and closing folds SQLite's log into the main file."""
+    for writer in list(_running()):
+        for run_id in list(writer.held):
+            writer.outwait(run_id)
         writer.stop_if_idle()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_stop_idle_writers, after_in_child=_running.clear)

@@ -69,6 +69,10 @@ def narrate(moment: Moment) -> str | None:
             return f"adopted a new set-up on {event.setup.model}; {event.dropped_thinking} thinking blocks dropped"
         case ev.RequestFailed():
             return f"{event.error}; " + ("gave up" if event.retry_in is None else f"next try in {event.retry_in:g} s")
+        case ev.RequestDropped():
+            spent = event.spent
+            used = f", after {spent.usage.total_tokens:,} tokens ({money(spent.cost)})" if spent else ""
+            return f"the request was dropped{used}"
         case ev.SummaryPlanned():
             return f"compaction: summarising the first {event.cut} messages"
         case ev.Stopped():
@@ -93,7 +97,8 @@ def narrate(moment: Moment) -> str | None:
         case ev.PauseRequested():
             return f"{by} asked for a pause"
         case ev.CancelRequested():
-            return f"{by} cancelled the run"
+            withdrew = f", which withdrew {plural(event.withdrawn, 'unread message')}" if event.withdrawn else ""
+            return f"{by} cancelled the run{withdrew}"
         case ev.LimitsChanged():
             return f"{by} set {_settings(event.limits)}"
         case ev.Requeued():

@@ -10,6 +10,7 @@ from . import options as o
 from .options import app
 
 if TYPE_CHECKING:
+    from ..engine.agent import ResumeOptions
     from .watching import Watcher
 
 Prompt = Annotated[str, Argument(help="The task, or - to read it from standard input.")]
@@ -82,6 +83,7 @@ def resume(
     run_id: Annotated[str | None, Argument(metavar="[RUN_ID]")] = None,
     everything: Annotated[bool, Option("--all", help="Every interrupted run of the agent.")] = False,
     message: Annotated[str | None, Option("--message", "-m", help="A follow-up message.")] = None,
+    message_id: o.MessageId = None,
     adopt: Annotated[bool, Option("--adopt", help="Move the run to the agent's present set-up.")] = False,
     last_answer: Annotated[bool, Option("--last-answer", help="Ask a capped run to answer without tools.")] = False,
     app: o.MaybeApp = None,
@@ -105,13 +107,24 @@ def resume(
         raise InvalidInput("A run stays on its saved model. Add --adopt to move it.")
     limits, watcher = o.limits_from(arguments), _watcher(arguments)
 
+    import asyncio
+
+    from ..engine import blocking
+
+    options: ResumeOptions = {
+        "message": message,
+        "message_id": message_id,
+        "limits": limits,
+        "adopt": adopt,
+        "last_answer": last_answer,
+    }
+
     def carry_on(run_id: str) -> int:
         if not (adopt and app is None and watcher.agent.runs.info(run_id).agent == watcher.agent.name):
             _check_built_in_fits(watcher, run_id)
-        stream = watcher.agent.stream(
-            run_id=run_id, message=message, limits=limits, adopt=adopt, last_answer=last_answer
-        )
-        return watcher.drive(stream)
+        session = watcher.agent._resume(run_id, options)
+        session.order.recovery = asyncio.Lock() if everything else None
+        return watcher.drive(blocking.stream(session))
 
     raise Exit(carry_on(run_id) if run_id is not None else _resume_all(watcher, carry_on))
 

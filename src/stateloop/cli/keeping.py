@@ -98,6 +98,15 @@ def prune(
 
 
 @app.command()
+def backup(
+    path: Annotated[Path, Argument(help="The new file to write.")], store: o.Store = None, as_json: o.AsJson = False
+) -> None:
+    """Copy a SQLite store, even while it is in use, into one file."""
+    o.runs_in(store).backup(path)
+    _done(f"Wrote {path}.", {"path": path}, as_json)
+
+
+@app.command()
 def reindex(store: o.Store = None, as_json: o.AsJson = False) -> None:
     """Rebuild the list of runs from their journals, and name any that are damaged."""
     errors = [str(error) for error in o.runs_in(store).reindex()]

@@ -6,8 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from ..commands import Commands
+from ..engine.controls import unread_around
 from ..engine.records import Moment, moments
 from ..engine.runs import Runs
+from ..engine.store import Store
 from ..engine.updates import call_ended, trigger_of
 from ..states import events as ev
 from ..states import history
@@ -28,7 +30,8 @@ def exit_code(run: Run[Any]) -> int:
 
 def print_run_json(run: Run[Any]) -> None:
     output = run.output if run.state == FINISHED else None
-    say_json(run.model_dump(mode="json", exclude={"books", "calls"}) | {"pending": run.pending, "output": output})
+    derived = {"pending": run.pending, "unread": run.unread, "output": output}
+    say_json(run.model_dump(mode="json", exclude={"books", "calls"}) | derived)
 
 
 def _standing(run: Run[Any]) -> str:
@@ -41,14 +44,23 @@ def _standing(run: Run[Any]) -> str:
     return f"is {run.state}{reason}" + (f": {run.detail.rstrip('.')}" if run.detail else "")
 
 
+def print_unread(run: Run[Any], store: Store, err: bool = True) -> None:
+    """Whole, since they may be why a call should not run."""
+    for note in unread_around(store, run):
+        say("Not yet read by the model:\n" + textwrap.indent(note, "  │ ", lambda line: True), "magenta", err=err)
+
+
 def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
     *decisions, resume = commands.ways_on(run)
+    print_unread(run, commands.store, err)
     if not decisions:
         say(f"Run {run.id} {_standing(run)}. Go on with: {resume}", COLOURS.get(run.state), err=err)
         return
     say(f"Run {run.id} is waiting for a person:", "yellow", err=err)
     for call in run.pending:
         say(f"  {call.id} ({call.reason}): {call.name}({as_json(call.input)})", err=err)
+    if run._obstacle:
+        say(f"{run._obstacle}.", "red", err=err)
     say("\n  ".join(["Decide, then resume:", *decisions, resume]), DIM, err=err)
 
 

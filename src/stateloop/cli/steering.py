@@ -17,7 +17,7 @@ By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
 def report(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
     from ..commands import Commands
     from ..states.standing import needs_message
-    from .reports import print_run_json, print_ways_on
+    from .reports import print_run_json, print_unread, print_ways_on
     from .terminal import note, say
 
     if as_json:
@@ -26,6 +26,7 @@ def report(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
     say(done)
     info = runs.info(run.id)
     if info.live or info.queued:
+        print_unread(run, runs.store)
         note("Its driver will take this up." if info.live else "It is queued for `stateloop worker`.")
     elif not needs_message(run):
         print_ways_on(run, Commands(runs.store))
@@ -97,13 +98,14 @@ def cancel(run_id: o.RunId, by: By = None, store: o.Store = None, as_json: o.AsJ
 def send(
     run_id: o.RunId,
     message: Annotated[str, Argument()],
+    message_id: o.MessageId = None,
     by: By = None,
     store: o.Store = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Add a user message, delivered as soon as the API allows."""
     runs = o.runs_in(store)
-    report(runs, runs.send(run_id, message, by=by), "The message is saved.", as_json)
+    report(runs, runs.send(run_id, message, message_id=message_id, by=by), "The message is saved.", as_json)
 
 
 @app.command()

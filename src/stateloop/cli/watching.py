@@ -22,7 +22,7 @@ from ..states.history import describe_all
 from ..states.run import Pending, Run
 from ..states.table import AWAITING, FAILED, FINISHED
 from ..story import as_json, duration, money, plural, shorten
-from .reports import exit_code, print_run_json, print_ways_on
+from .reports import exit_code, print_run_json, print_unread, print_ways_on
 from .terminal import DIM, ask, note, say
 
 LINE_CHARS = 160
@@ -124,17 +124,18 @@ class Watcher:
 def _ask_about(runs: Runs, run: Run[Any], call: Pending) -> bool:
     """False if the person leaves it for later. The arguments are shown whole."""
     note(f"\n{call.name} needs approval:\n{as_json(call.input, 2)}", "yellow")
+    print_unread(run, runs.store)
     while True:
         answer = ask("Approve? [y]es, [n]o, [e]dit, [l]ater: ")
         choice = "l" if answer is None else answer.lower()
         try:
             if choice in ("y", "yes"):
-                runs.approve(run.id, call.id, step=run.steps)
+                runs.approve(run.id, call.id, step=run.steps, notes=len(call.notes))
             elif choice in ("n", "no"):
                 runs.deny(run.id, call.id, reason=ask("Reason (optional): "), step=run.steps)
             elif choice in ("e", "edit"):
                 edited = checked_arguments(ask("New arguments, as JSON: ", json.dumps(call.input)) or "")
-                runs.approve(run.id, call.id, input=edited, step=run.steps)
+                runs.approve(run.id, call.id, input=edited, step=run.steps, notes=len(call.notes))
             elif choice in ("l", "later"):
                 return False
             else:

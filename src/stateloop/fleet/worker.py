@@ -118,12 +118,13 @@ class _Driver:
         self._agent, self._deps = agent, deps
         self._sessions: set[Session] = set()
         self._draining = False
+        self._recovery = asyncio.Lock()
 
     def drain(self) -> None:
         """Begin nothing new. A run that is let go is due again, so another worker takes it."""
         self._draining = True
         for session in self._sessions:
-            session.stop(None)
+            session.stop(None, interrupted=True)
             asyncio.get_running_loop().call_later(DRAIN_SECONDS, session.stop, 0)
 
     @activity.defn(name=ACTIVITY)
@@ -131,7 +132,7 @@ class _Driver:
         """True if the run failed on an outage of the API."""
         if self._draining:
             raise ApplicationError("the worker is draining")
-        order = Order(run_id, deps=self._deps, unattended=True, after_outage=after_outage)
+        order = Order(run_id, deps=self._deps, unattended=True, after_outage=after_outage, recovery=self._recovery)
         session = Session(self._agent.spec, self._agent.runs.store, order)
         self._sessions.add(session)
         running = asyncio.create_task(session.run())

@@ -44,6 +44,9 @@ class DyingStore(Store):
         with self._store.borrow(create) as connection:
             yield self._mortal(connection)
 
+    def disappear(self, owner: str) -> None:
+        self._store.disappear(owner)
+
     def translate(self, error: Exception) -> Exception:
         return self._store.translate(error)
 

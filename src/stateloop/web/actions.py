@@ -20,12 +20,13 @@ def act(runs: Runs, form: Form) -> tuple[str, str]:
     """Returns the run to show next, and what to tell the person."""
     run_id, call, text = form.get("id", ""), form.get("call", ""), form.get("text", "")
     step = whole_number(form.get("step"))
+    notes = whole_number(form.get("notes"))
     match form.get("action"):
         case "approve":
-            runs.approve(run_id, call, step=step)
+            runs.approve(run_id, call, step=step, notes=notes)
             return run_id, "Approved."
         case "approve-edited":
-            runs.approve(run_id, call, input=checked_arguments(text), step=step)
+            runs.approve(run_id, call, input=checked_arguments(text), step=step, notes=notes)
             return run_id, "Approved with your arguments."
         case "deny":
             runs.deny(run_id, call, reason=text or None, step=step)

@@ -21,6 +21,7 @@ from starlette.staticfiles import StaticFiles
 from .. import story
 from ..commands import Commands
 from ..engine.agent import Agent
+from ..engine.controls import unread_around
 from ..engine.orders import Order
 from ..engine.runs import RunInfo, Runs
 from ..engine.session import Session
@@ -107,7 +108,7 @@ class Inspector:
         where: dict[str, Any] = {"agent": chosen["agent"] or None, "since": WINDOWS.get(chosen["since"])}
         waiting = []
         if number == 1 and chosen["state"] in ("", PAUSED):
-            for reason in ("in-doubt", "approval"):
+            for reason in ("in-doubt", "crashed", "approval"):
                 waiting += self._runs.list(state=PAUSED, reason=reason, limit=PAGE_RUNS, **where)
         found = self._runs.list(state=chosen["state"] or None, limit=PAGE_RUNS, page=number, **where)
         shown = {info.id for info in waiting}
@@ -143,6 +144,7 @@ class Inspector:
             refused=status != 200,
             trouble=self._troubles.get(info.id) if at_rest else None,
             can_resume=can_resume and not run.books.redacted,
+            notes=unread_around(self._runs.store, run) if run.pending else [],
             is_ready=can_go_on(run),
             resumes_here=run.books.submitted or self._drives(info),
             command=Commands(self._runs.store).ways_on(run)[-1],

@@ -1,0 +1,109 @@
+"""One request to the model, from its start to the event that says how it ended and what it cost."""
+
+import asyncio
+import time
+from typing import Any, Literal
+
+from ..states import events as ev
+from ..states import history
+from ..states.limits import seconds_left
+from ..states.run import Json, Run, Spent
+from ..tools.threads import in_thread
+from ..tools.values import well_formed
+from . import compaction, prices
+from .context import Context
+from .model import ApiError, Model, Request
+from .redaction import masker
+from .spec import Spec
+from .updates import Listener, TextDelta, ThinkingDelta
+
+MAX_ERROR_CHARS = 1_200
+# The API ends a request after an hour, so one that is still open has been lost on the way.
+MAX_REQUEST_SECONDS = 3_660.0
+
+
+class Asker:
+    """A run's requests, one at a time."""
+
+    def __init__(self, spec: Spec, model: Model, listener: Listener | None) -> None:
+        self._spec = spec
+        self._model = model
+        self._listener = listener
+        self.context = Context(spec.live_params)
+        self._open: tuple[Request, str] | None = None
+        """The request that is under way or has just failed, and its model."""
+
+    async def ask(self, run: Run[Any]) -> ev.Event:
+        self._open = None
+        left = seconds_left(run, time.time())
+        if left <= 0:
+            return ev.RequestDropped()
+        deadline = asyncio.timeout(min(left, MAX_REQUEST_SECONDS))
+        try:
+            async with deadline:
+                reply, seconds = await self._send(run)
+        except ApiError as error:
+            return self._failure(run, error)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            if left <= MAX_REQUEST_SECONDS:
+                return ev.RequestDropped(spent=self.unsaved_usage())
+            return self._failure(run, ApiError("passing", f"no whole reply came in {MAX_REQUEST_SECONDS:,.0f} s"))
+        cost, savings = prices.price(reply, run.setup.model)
+        is_typed = self._spec.checks_answer(run, reply)
+        return ev.Replied(
+            message=reply,
+            seconds=seconds,
+            cost=cost,
+            cache_savings=savings,
+            invalid=await in_thread(self._spec.why_invalid, reply) if is_typed else None,
+            call_ids=_new_call_ids(run, reply),
+        )
+
+    async def _send(self, run: Run[Any]) -> tuple[Json, float]:
+        began = time.perf_counter()
+        listening = self._listener is not None and run.purpose != "summary"
+        request = self.context.request(run, listening)
+        self._open = request, run.setup.model
+        reply = await self._model.send(request, self._on_delta if listening else None)
+        request.so_far = lambda: reply
+        return reply, round(time.perf_counter() - began, 6)
+
+    def unsaved_usage(self) -> Spent | None:
+        """What the API has reported of a request whose reply will not be saved. It is billed all the same."""
+        opened, self._open = self._open, None
+        part = opened[0].so_far() if opened else None
+        if not (opened and part):
+            return None
+        cost, savings = prices.price(part, opened[1])
+        return Spent(history.billed_usage(part), cost, savings or 0.0, 0.0)
+
+    def _failure(self, run: Run[Any], error: ApiError) -> ev.RequestFailed:
+        tokens, window = error.sizes()
+        if error.kind == "too-long" and window is None:
+            tokens = int(compaction.tokens_in(run, self.context)) + 1
+            window = tokens * 3 // 4 + 1
+        # Gateways and HTTP libraries quote credentials in their errors.
+        secrets = (*self._spec.secrets(), *self._model.secrets)
+        return ev.RequestFailed(
+            kind=error.kind,
+            error=well_formed(masker((), secrets)(str(error))[:MAX_ERROR_CHARS]),
+            request_id=error.request_id and well_formed(error.request_id),
+            retry_in=error.retry_in(run.books.api_errors),
+            tokens=tokens,
+            window=window,
+            spent=self.unsaved_usage(),
+        )
+
+    def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
+        if self._listener:
+            self._listener.add(TextDelta(well_formed(text)) if kind == "text" else ThinkingDelta(well_formed(text)))
+
+
+def _new_call_ids(run: Run[Any], reply: Json) -> dict[int, str] | None:
+    """Some models use an id again. A decision that is repeated from a stale view must not find a new call under it."""
+    if not (asked := run.books.asked_ids):
+        return None
+    ids = [block["id"] for block in history.to_echo(reply["content"]) if block["type"] == "tool_use"]
+    return {at: f"{call_id}~{run.steps + 1}.{at}" for at, call_id in enumerate(ids) if call_id in asked} or None
