@@ -1,5 +1,6 @@
 """`Agent`: the public face of the loop. Each method builds an order and hands it to a session."""
 
+import asyncio
 import copy
 import dataclasses
 import os
@@ -180,7 +181,7 @@ class Agent(Generic[Output]):
         )
         return Session(self.spec, self.runs.store, order)
 
-    def _resume(self, run_id: str, options: ResumeOptions) -> Session:
+    def _resume(self, run_id: str, options: ResumeOptions, recovery: asyncio.Lock | None = None) -> Session:
         _check_names(options)
         message = options.get("message")
         if message is None and options.get("message_id") is not None:
@@ -193,6 +194,7 @@ class Agent(Generic[Output]):
             adopt=options.get("adopt", False),
             last_answer=options.get("last_answer", False),
             deps=options.get("deps"),
+            recovery=recovery,
         )
         return Session(self.spec, self.runs.store, order)
 

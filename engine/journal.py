@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,9 @@ from .store import Store
 from .store.base import Connection
 from .store.tables import Advance, Entry, Head, Standing
 from .store.writer import Job
+
+# Tools inherit their driver's context, so this says which runs the calling code is a part of.
+_inside: ContextVar[tuple[object, ...]] = ContextVar("inside", default=())
 
 
 def busy(run_id: str) -> RunBusy:
@@ -41,7 +45,8 @@ class Journal:
         self.is_leaving = is_leaving
         self._store, self._run_id, self._on_saved, self._on_news = store, run_id, on_saved, on_news
         self._writer = store.writer
-        self.loop = asyncio.get_running_loop()
+        self._identity = object()
+        self._loop = asyncio.get_running_loop()
         self._head = Head(0, 0, None)
         self._unsaved: list[Moment] = []
         self._behind = self._owned = False
@@ -51,12 +56,16 @@ class Journal:
     def __enter__(self) -> "Journal":
         if not self._writer.hold(self._run_id, self):
             raise busy(self._run_id)
+        _inside.set((*_inside.get(), self._identity))
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._owned:  # Left by an error. Other processes should not have to wait for this one to end.
             self._writer.submit(Job(self._disown, lambda *outcome: None))
         self._writer.let_go(self._run_id)
+
+    def needs_this_thread(self) -> bool:
+        return self._identity in _inside.get() or self._loop is asyncio._get_running_loop()
 
     def record(self, event: ev.Event) -> None:
         event.at = time.time()
@@ -116,8 +125,8 @@ class Journal:
         return True
 
     def _submit(self, change: Callable[[Connection], Any] | Advance, creates: bool = False) -> "asyncio.Future[Any]":
-        future = self.loop.create_future()
-        self._writer.submit(Job(change, partial(post, self.loop, settle, future), creates))
+        future = self._loop.create_future()
+        self._writer.submit(Job(change, partial(post, self._loop, settle, future), creates))
         return future
 
     # The methods below run in the writer's thread.
@@ -161,7 +170,7 @@ class Journal:
 
     def watch(self, length: int | None) -> None:
         if self._owned and length != self._head.seq:
-            post(self.loop, self._hear, length)
+            post(self._loop, self._hear, length)
 
     def _hear(self, length: int | None) -> None:
         if length is None or length > self._head.seq:

@@ -19,6 +19,7 @@ from ..tools.values import describe_error
 from . import prices, tracing
 from .planner import screen
 from .records import Reading, insert, stamped, taken, to_entries
+from .recovery import crashes_of
 from .spec import Spec, SubAgent
 from .store import Store
 
@@ -184,7 +185,7 @@ def resuming_events(spec: Spec, order: Order, run: Run[Any], findings: Findings)
         message_id=order.message_id if message else None,
         last_answer=None if is_repeat else _last_answer(order, run),
         has_deps=(_has_deps(spec, order) and not run.books.has_deps) or None,
-        crashes=_crashes(run, findings.driver_died) if order.recovery else None,
+        crashes=(crashes_of(run, findings.driver_died) or None) if order.recovery else None,
         unsettled_keys=findings.unsettled_keys,
     )
     events: list[ev.Event] = [resumed]
@@ -207,13 +208,6 @@ def _last_answer(order: Order, run: Run[Any]) -> bool | None:
         return True
     goes_on = order.message or run.unread or run.limits.changed(order.limits) != run.limits
     return False if run.books.last_answer and goes_on else None
-
-
-def _crashes(run: Run[Any], driver_died: bool) -> int | None:
-    """A death while only sub-agents were running is theirs to count."""
-    running = [call for call in run.calls if call.status == "started"]
-    was_delegating = bool(running) and all(call.child for call in running)
-    return run.books.crashes + (driver_died and not was_delegating) or None
 
 
 def _adoption(spec: Spec, run: Run[Any]) -> ev.Adopted:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import ExitStack
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from .loop import drive
 from .model import Model
 from .orders import Findings, Order, check_priced, check_same_run, deps_for, first_events, obstacle, resuming_events
 from .records import Moment, read_events, taken
+from .recovery import LastTry
 from .spec import Spec, SubAgent
 from .store import Store
 from .store.writer import LEAVING_POLL_SECONDS
@@ -41,8 +42,7 @@ class Session:
         self._stops: list[tuple[float | None, bool]] = []
         self._earlier_place: int | None = None
         """Where the order's message is among those that the run had before, if it is a repeat."""
-        self._last_try = ExitStack()
-        self._is_on_last_try = False
+        self._last_try = LastTry(order.recovery)
 
     async def listen(self) -> Listener:
         self._listener = Listener()
@@ -104,7 +104,7 @@ class Session:
             self.store, order.run_id, self._on_saved, live.wake, lambda: self.is_leaving, order.unattended
         )
         try:
-            with self._last_try, journal:
+            with closing(self._last_try), journal:
                 if await self._start(journal, live) or await self._take_up(journal, live):
                     with tracing.run_span(journal.run) as span:
                         await drive(journal, live.planner, live)
@@ -159,7 +159,7 @@ class Session:
                 journal.record(event)
             if not events:
                 break
-            if await self._waited_for_last_try(run):
+            if await self._last_try.had_to_wait(run):
                 continue
             check_priced(spec, run.setup.model, run.limits.max_cost)
             if live.deps is None and run.books.crashes < MAX_CRASHES:
@@ -181,20 +181,9 @@ class Session:
                 raise
             raise await in_thread(taken, self.store, self.order.run_id) from None
 
-    async def _waited_for_last_try(self, run: Run[Any]) -> bool:
-        """Last tries take turns, so that a run is not set aside for having died beside the one that is at fault."""
-        turns = self.order.recovery
-        if turns is None or self._is_on_last_try or run.books.crashes != MAX_CRASHES - 1:
-            return False
-        await turns.acquire()
-        self._last_try.callback(turns.release)
-        self._is_on_last_try = True
-        return True
-
     def _on_saved(self, moment: Moment) -> None:
-        if self._is_on_last_try and isinstance(moment.event, ev.PROGRESS):
+        if isinstance(moment.event, ev.Replied | ev.CallEnded):
             self._last_try.close()
-            self._is_on_last_try = False
         tracing.log_call(self.order.run_id, moment)
         if self._listener:
             for update in updates_for(moment):
@@ -211,8 +200,7 @@ class Session:
             deps=self._live.deps if self._live and not tool.spec.deps else None,
             parent=run.id,
             inherited_keys=dict(run.books.unsettled_keys),
-            # A child must not wait for the turn that its parent holds.
-            recovery=asyncio.Lock() if self._is_on_last_try else self.order.recovery,
+            recovery=self._last_try.turns_for_child(),
         )
         session = Session(tool.spec, self.store, order, model=self._model)
         return ChildRun(session, tool.spec.limits, run, call, report)

@@ -286,9 +286,6 @@ AnyEvent = (
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip
 
-PROGRESS = (Replied, CallEnded)
-"""What shows that a run is not the reason why its drivers die."""
-
 
 @cache
 def adapter() -> TypeAdapter[Any]:

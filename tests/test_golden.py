@@ -2,18 +2,22 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 from fake_api import FakeApi
 from golden.observe import carry_on, fields, read, times
 from golden.scenarios import agents
+from helpers import start, until
 
-from stateloop import AgentMismatch, RunExists, RunNotFound, Runs
+from stateloop import AgentMismatch, RunExists, RunNotFound, Runs, StoreError
 
 FOLDER = Path(__file__).parent / "golden" / "format-1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
 RUNS = EXPECTED["runs"]
+AN_OWNER = "SELECT min(owner) FROM runs"
 
 
 def changed(old, changes):
@@ -131,3 +135,49 @@ def test_an_export_loads_and_replays_and_is_not_rewritten(store, wire, name):
     if "requests" in expected:
         assert carry_on(store, run.id, *wire)["requests"] == expected["requests"]
     assert Path(name).read_bytes() == (FOLDER / name).read_bytes()
+
+
+def format_of(location):
+    return Runs(location).store.read(lambda tables: tables.identity()[1], None)
+
+
+@contextmanager
+def driven_in_format_1(location, run_id):
+    """Holds the sign of life that release 0.1.0 holds, for the owner that the run's row names."""
+    owner = Runs(location).store.read(lambda tables: tables.head(run_id).owner, None)
+    if "://" in location:
+        import psycopg
+
+        with psycopg.connect(location) as db:
+            db.execute("SELECT pg_advisory_lock(%s)", (int(owner, 16),))
+            yield
+    else:
+        Path(f"{location}-drivers").mkdir()
+        with closing(sqlite3.connect(f"{location}-drivers/{owner}", isolation_level=None)) as db:
+            db.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            yield
+
+
+def test_the_store_is_not_upgraded_under_a_driver_of_format_1(new_copy, monkeypatch):
+    monkeypatch.setattr("stateloop.engine.store.migrations.WAIT_SECONDS", 0.2)
+    runs = Runs(location := new_copy())
+    run_id = runs.store.read(lambda tables: min(tables.lengths(tables.execute(AN_OWNER).fetchone()[0])), None)
+    with driven_in_format_1(location, run_id):
+        assert runs.info(run_id).live
+        with pytest.raises(StoreError, match="An earlier stateloop is driving"):
+            runs.send(run_id, "hello")
+        assert (format_of(location), runs.get(run_id).unread) == (1, [])
+    until(lambda: not runs.info(run_id).live)
+    assert (runs.send(run_id, "hello").unread, format_of(location)) == (["hello"], 2)
+
+
+def test_several_processes_may_upgrade_at_once(new_copy):
+    location = new_copy()
+    source = "import sys, stateloop; print(flush=True); input(); stateloop.Runs(sys.argv[1]).send('chat', 'hello')"
+    writers = [start("-c", source, location, stdin=-1) for _ in range(4)]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        print(file=writer.stdin, flush=True)
+    assert [writer.communicate()[1] for writer in writers] == [""] * 4
+    assert (Runs(location).get("chat").unread.count("hello"), format_of(location)) == (4, 2)

@@ -133,7 +133,7 @@ def grouped(error):
     raise ExceptionGroup("charges", [ValueError(), error]) from None
 
 
-@pytest.mark.parametrize("wrap", [explicitly, by_the_way, hidden, grouped, "held"])
+@pytest.mark.parametrize("wrap", [explicitly, by_the_way, hidden, grouped, "held", "quoted"])
 @pytest.mark.parametrize(("manner", "expected"), [("hangs up", "in-doubt"), ("refuses", "error")])
 def test_however_a_library_wraps_it(wrap, manner, expected):
     def charge():
@@ -141,9 +141,9 @@ def test_however_a_library_wraps_it(wrap, manner, expected):
             CLIENTS["requests"](url)
         except Exception as error:
             held = error
-            if wrap != "held":
+            if callable(wrap):
                 wrap(error)
-        raise PaymentError("declined", held)
+        raise PaymentError("declined", held if wrap == "held" else str(held))
 
     with bank(manner) as (url, _):
         assert outcome(charge) == expected

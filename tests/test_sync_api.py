@@ -69,7 +69,7 @@ def test_the_collector_may_close_a_stream_on_any_thread(thread):
 
 def test_leaving_a_stream_does_not_wait_for_its_tool_and_loses_nothing():
     began, may_end = threading.Event(), threading.Event()
-    agent = calling(lambda: began.set() or may_end.wait(60))
+    agent = calling(lambda: began.set() or (may_end.wait(60) and Runs().info("r").live))
     stream = agent.stream("go", run_id="r")
     next(update for update in stream if isinstance(update, CallStarted))
     assert began.wait(60)

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from typing import Literal
 
 from .definition import OutcomeUnknown
+from .values import describe_error
 
 Meaning = Literal["unsent", "unknown", "vague", "says nothing"]
 
 MAX_CHAIN = 500
+MAX_WORDS_CHARS = 2_000
 # Nothing had been sent: a refused or slow connection, a failed look-up or certificate, or a full pool.
 UNSENT = re.compile(
     r"ConnectionRefusedError|gaierror|SSLCertVerificationError|ConnectError|ConnectTimeout(Error)?|PoolTimeout"
@@ -27,6 +29,10 @@ UNKNOWN = re.compile(
 # A library's word for both of those. It means a doubt, unless what it wraps shows that nothing was sent.
 VAGUE = re.compile(
     r".*(Time[oO]ut|TimedOut|Deadline|Disconnect|ConnectionError|Connection(Lost|Closed|DoesNotExist)).*"
+)
+# The same, where a library has kept nothing of an error but its words.
+VAGUE_WORDS = re.compile(
+    r"timed out|deadline.exceeded|lost connection|connection (was )?(lost|reset|closed|aborted)", re.IGNORECASE
 )
 # A proxy's word that the service behind it did not answer.
 GATEWAY_STATUSES = (502, 504, 524)
@@ -80,7 +86,8 @@ def _meaning(error: BaseException, while_connecting: bool) -> Meaning:
         return "says nothing" if while_connecting else "unknown"
     if any(map(UNKNOWN.fullmatch, names)):
         return "says nothing" if while_connecting and type(error).__module__ == "ssl" else "unknown"
-    return "vague" if any(map(VAGUE.fullmatch, names)) else "says nothing"
+    is_vague = any(map(VAGUE.fullmatch, names)) or VAGUE_WORDS.search(describe_error(error), endpos=MAX_WORDS_CHARS)
+    return "vague" if is_vague else "says nothing"
 
 
 def _was_killed(error: BaseException) -> bool:

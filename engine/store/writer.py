@@ -4,7 +4,6 @@ Appends that arrive together share a transaction, and so a sync to disk. The thr
 life. It ends soon after the last run comes to rest.
 """
 
-import asyncio
 import atexit
 import queue
 import secrets
@@ -41,10 +40,11 @@ class Job(NamedTuple):
 class Holder(Protocol):
     """The driver of one run."""
 
-    loop: asyncio.AbstractEventLoop
-
     def is_leaving(self) -> bool:
         """Whether its caller has gone, and it is only saving what is under way."""
+
+    def needs_this_thread(self) -> bool:
+        """Whether the calling code is its own event loop, or one of its tools."""
 
     def watch(self, length: int | None) -> None:
         """Told the journal's length a few times a second; `None` if this process does not own the run."""
@@ -96,7 +96,7 @@ class Writer:
     def outwait(self, run_id: str) -> None:
         """Block while a driver here is letting go of the run, unless that would block the driver itself."""
         holder = self.held.get(run_id)
-        if holder is None or holder.loop is asyncio._get_running_loop():
+        if holder is None or holder.needs_this_thread():
             return
         deadline = time.monotonic() + LEAVING_SECONDS
         while self.is_leaving(run_id) and time.monotonic() < deadline:

@@ -101,15 +101,15 @@ def resume(
 ) -> None:
     """Carry a run on from its journal."""
     arguments = locals()
+    import asyncio
+
+    from ..engine import blocking
+
     if everything == (run_id is not None) or (everything and (message or last_answer)):
         raise InvalidInput("Give one run id, or --all with no --message or --last-answer.")
     if model and not adopt:
         raise InvalidInput("A run stays on its saved model. Add --adopt to move it.")
     limits, watcher = o.limits_from(arguments), _watcher(arguments)
-
-    import asyncio
-
-    from ..engine import blocking
 
     options: ResumeOptions = {
         "message": message,
@@ -122,8 +122,7 @@ def resume(
     def carry_on(run_id: str) -> int:
         if not (adopt and app is None and watcher.agent.runs.info(run_id).agent == watcher.agent.name):
             _check_built_in_fits(watcher, run_id)
-        session = watcher.agent._resume(run_id, options)
-        session.order.recovery = asyncio.Lock() if everything else None
+        session = watcher.agent._resume(run_id, options, recovery=asyncio.Lock() if everything else None)
         return watcher.drive(blocking.stream(session))
 
     raise Exit(carry_on(run_id) if run_id is not None else _resume_all(watcher, carry_on))
