@@ -20,6 +20,7 @@ from .updates import Listener, TextDelta, ThinkingDelta
 MAX_ERROR_CHARS = 1_200
 # The API ends a request after an hour, so one that is still open has been lost on the way.
 MAX_REQUEST_SECONDS = 3_660.0
+MIN_LAST_ANSWER_SECONDS = 60.0
 
 
 class Asker:
@@ -32,24 +33,31 @@ class Asker:
         self.context = Context(spec.live_params)
         self._open: tuple[Request, str] | None = None
         """The request that is under way or has just failed, and its model."""
+        self._deadline: asyncio.Timeout | None = None
+        self._latest = 0.0
+        """On the loop's clock: when the open request ends, whatever the run's limits."""
 
     async def ask(self, run: Run[Any]) -> ev.Event:
         self._open = None
-        left = seconds_left(run, time.time())
-        if left <= 0:
+        if seconds_left(run, time.time()) <= 0:
             return ev.RequestDropped()
-        deadline = asyncio.timeout(min(left, MAX_REQUEST_SECONDS))
+        longest = _longest_request(run)
+        self._latest = asyncio.get_running_loop().time() + longest
         try:
-            async with deadline:
+            async with asyncio.timeout(None) as deadline:
+                self._deadline = deadline
+                self.keep_to(run)
                 reply, seconds = await self._send(run)
         except ApiError as error:
             return self._failure(run, error)
         except TimeoutError:
             if not deadline.expired():
                 raise
-            if left <= MAX_REQUEST_SECONDS:
-                return ev.RequestDropped(spent=self.unsaved_usage())
-            return self._failure(run, ApiError("passing", f"no whole reply came in {MAX_REQUEST_SECONDS:,.0f} s"))
+            if deadline.when() != self._latest:
+                return self.dropped()
+            return self._failure(run, ApiError("passing", f"no whole reply came in {longest:,.0f} s"))
+        finally:
+            self._deadline = None
         cost, savings = prices.price(reply, run.setup.model)
         is_typed = self._spec.checks_answer(run, reply)
         return ev.Replied(
@@ -70,7 +78,16 @@ class Asker:
         request.so_far = lambda: reply
         return reply, round(time.perf_counter() - began, 6)
 
-    def unsaved_usage(self) -> Spent | None:
+    def keep_to(self, run: Run[Any]) -> None:
+        """End the open request when the run's time is up, by its limits as they are now."""
+        if self._deadline and not self._deadline.expired():
+            now = asyncio.get_running_loop().time()
+            self._deadline.reschedule(min(self._latest, now + seconds_left(run, time.time())))
+
+    def dropped(self) -> ev.RequestDropped:
+        return ev.RequestDropped(spent=self._unsaved_usage())
+
+    def _unsaved_usage(self) -> Spent | None:
         """What the API has reported of a request whose reply will not be saved. It is billed all the same."""
         opened, self._open = self._open, None
         part = opened[0].so_far() if opened else None
@@ -93,12 +110,19 @@ class Asker:
             retry_in=error.retry_in(run.books.api_errors),
             tokens=tokens,
             window=window,
-            spent=self.unsaved_usage(),
+            spent=self._unsaved_usage(),
         )
 
     def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
         if self._listener:
             self._listener.add(TextDelta(well_formed(text)) if kind == "text" else ThinkingDelta(well_formed(text)))
+
+
+def _longest_request(run: Run[Any]) -> float:
+    """A last answer is past the run's time already, so it gets that much again."""
+    if run.books.last_answer and run.limits.max_seconds:
+        return min(MAX_REQUEST_SECONDS, max(run.limits.max_seconds, MIN_LAST_ANSWER_SECONDS))
+    return MAX_REQUEST_SECONDS
 
 
 def _new_call_ids(run: Run[Any], reply: Json) -> dict[int, str] | None:

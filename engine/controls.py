@@ -58,7 +58,7 @@ def decide(
             if call.child and call_id.startswith(f"{call.id}/"):
                 descent.append((call.child, call_id.removeprefix(f"{call.id}/")))
                 return []
-            if call.id == call_id:
+            if call.pending_id == call_id:
                 orphaned = call.status == "started" and not live and not call.child
                 status = "in-doubt" if orphaned else call.status
                 if status != waiting:

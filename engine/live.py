@@ -84,6 +84,7 @@ class Live:
     async def act(self, run: Run[Any]) -> list[ev.Event]:
         for call in self._unlaunched(run):
             self._launch(run, call)
+        self._asker.keep_to(run)
         self._begin_next(run)
         if not self._woken:
             self._waiter = self._loop.create_future()
@@ -166,8 +167,8 @@ class Live:
         for task in (self._asking, self._waiting):
             if task:
                 task.cancel()
-        if self._asking and (spent := self._asker.unsaved_usage()):
-            self._report(ev.RequestDropped(spent=spent))
+        if self._asking:
+            self._report(self._asker.dropped())
         self._asking = None
         self.wake()
 

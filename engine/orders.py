@@ -16,7 +16,7 @@ from ..states.table import CAPPED
 from ..tools import schemas
 from ..tools.loops import call_users
 from ..tools.values import describe_error
-from . import prices, tracing
+from . import prices, repeats, tracing
 from .planner import screen
 from .records import Reading, insert, stamped, taken, to_entries
 from .recovery import crashes_of
@@ -183,6 +183,7 @@ def resuming_events(spec: Spec, order: Order, run: Run[Any], findings: Findings)
         limits=order.limits or None,
         message=message,
         message_id=order.message_id if message else None,
+        aside=(message is not None and not repeats.is_scripted(run)) or None,
         last_answer=None if is_repeat else _last_answer(order, run),
         has_deps=(_has_deps(spec, order) and not run.books.has_deps) or None,
         crashes=(crashes_of(run, findings.driver_died) or None) if order.recovery else None,

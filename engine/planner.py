@@ -196,7 +196,10 @@ class Planner:
         if reason := waiting_reason(run):
             names = ", ".join(call.name for call in run.pending if call.reason == reason)
             what = "waiting for approval of" if reason == "approval" else "the outcome is unknown of"
-            return ev.Stopped(reason=reason, detail=f"{what} {names}"[:MAX_REFUSAL_CHARS])
+            below = [
+                f" ({call.detail})" for call in run.calls if call.child_pending and call.child_reason == "in-doubt"
+            ]
+            return ev.Stopped(reason=reason, detail=f"{what} {names}{''.join(below)}"[:MAX_REFUSAL_CHARS])
         for call in run.calls:
             if call.status == "suspended":
                 failed = call.child_reason == "api-error"

@@ -6,18 +6,20 @@ it calls `run` on a run that exists, and then gives the same follow-ups in the s
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from ..states import events as ev
-from ..states.calls import digest
+from ..states.keys import digest
 from ..states.run import Content, Run
 from ..states.table import FINISHED
 from ..tools.forks import PerProcess
 from .records import moments
 
-REMEMBERED_RERUNS = 10_000
+REMEMBERED_RUNS = 10_000
 
-# By a run's nonce: the places in `books.sent` of the follow-ups that a rerun has yet to pass.
+# For each run that this process has called `run` on, by its nonce: the places in `books.sent` of the follow-ups that
+# the script has yet to pass.
 _ahead: PerProcess[dict[str, tuple[int, ...]]] = PerProcess(dict)
 
 
@@ -31,30 +33,37 @@ def earlier_place(run: Run[Any], message: Content, message_id: str | None) -> in
     if message_id is not None:
         return place_of_id(run, message_id)
     sent, words = run.books.sent, digest(message)
-    if (ahead := _ahead().get(run.books.nonce)) and sent[ahead[0]].digest == words:
-        return ahead[0]
+    for place in _ahead().get(run.books.nonce, ()):
+        if sent[place].digest == words:
+            return place
+        if not sent[place].is_aside:
+            break
     if message == run.books.follow_up:
         return max(place for place, earlier in enumerate(sent) if earlier.digest == words)
     return None
 
 
-def begin_rerun(run: Run[Any]) -> None:
+def is_scripted(run: Run[Any]) -> bool:
+    return run.books.nonce in _ahead()
+
+
+def begin_script(run: Run[Any]) -> None:
     _remember(run, (place for place, sent in enumerate(run.books.sent) if sent.digest))
 
 
 def pass_over(run: Run[Any], place: int | None) -> None:
     """A script has given the follow-up at `place`. With `None` it has given a new one, and is a rerun no longer."""
-    ahead = _ahead().get(run.books.nonce, ())
-    _remember(run, () if place is None else (later for later in ahead if later > place))
+    if (ahead := _ahead().get(run.books.nonce)) is not None:
+        _remember(run, () if place is None else (later for later in ahead if later > place))
 
 
 def _remember(run: Run[Any], places: Iterable[int]) -> None:
     reruns, ahead = _ahead(), tuple(places)
     reruns.pop(run.books.nonce, None)
-    if ahead:
-        reruns[run.books.nonce] = ahead
-    if len(reruns) > REMEMBERED_RERUNS:
-        reruns.pop(next(iter(reruns)), None)
+    reruns[run.books.nonce] = ahead
+    if len(reruns) > REMEMBERED_RUNS:
+        with suppress(RuntimeError):  # Another thread is adding one too, and trims in its turn.
+            reruns.pop(next(iter(reruns)), None)
 
 
 def as_answered(events: Iterable[ev.Event], place: int) -> Run[Any] | None:

@@ -217,7 +217,7 @@ class Runs:
         def make(run: Run[Any], call: Call) -> ev.Control:
             about: Json = {"step": run.steps, "position": call.position, "by": controls.who(by)}
             if retry:
-                return ev.RetryAllowed(**about)
+                return ev.RetryAllowed(**about, next_id=f"{call.id}~try{call.attempts + 1}")
             failed = error is not None
             content, original = inputs.checked_result(
                 error if failed else result, run, call.position, len(run.calls), failed

@@ -141,6 +141,7 @@ class Session:
         for event in first_events(self._spec, self.order):
             journal.record(event)
         if created := await journal.create():
+            repeats.begin_script(journal.run)
             live.deps = await deps_for(self._spec, self.order.deps, journal.run)
         return created
 
@@ -168,7 +169,7 @@ class Session:
                 break
         self._earlier_place = place
         if order.prompt is not None:
-            repeats.begin_rerun(run)
+            repeats.begin_script(run)
         elif order.message is not None:
             repeats.pass_over(run, place)
         return bool(events)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..states import events as ev
-from ..states.calls import key_of
 from ..states.errors import AgentMismatch, RunBusy, RunExists, RunNotFound
+from ..states.keys import entries_of
 from ..states.limits import Limits, budget_reached
 from ..states.run import Call, Json, Run, Spent, Usage
 from ..states.table import CAPPED, FINISHED, PAUSED
@@ -49,7 +49,7 @@ def unsettled_keys(store: Store, children: list[str]) -> dict[str, str]:
             keys |= unsettled_keys(store, run.books.abandoned_children + [call.child for call in begun if call.child])
             keys |= run.books.unsettled_keys
             for call in begun:
-                keys |= key_of(call)
+                keys |= entries_of(run, call)
     return keys
 
 

@@ -1,36 +1,27 @@
 """The part of the fold that follows each call from the reply that made it to its one result."""
 
 import json
-from collections.abc import Mapping
-from hashlib import sha256
 from typing import Any
 
 from . import events as ev
+from . import keys
 from .history import blocks_of, text_block, user
 from .run import Call, Content, Json, Repeat, Run, Spent
 
 # A failure that has not come back within this many steps is not a loop.
 REPEAT_MEMORY_STEPS = 4
-UNSETTLED_KEYS_KEPT = 1_000
 NEVER_STARTED = "This call was never started, and had no effect"
 MAY_HAVE_RUN = "This call was started but its outcome is unknown; it may have taken effect"
 
 
-def digest(*values: Any) -> str:
-    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def open_calls(run: Run[Any], blocks: list[Json], new_ids: dict[int, str]) -> None:
-    books, step = run.books, run.steps
+def open_calls(run: Run[Any], blocks: list[Json], event: ev.Replied) -> None:
     calls: list[Call] = []
     ids: set[str] = set()
+    new_ids = event.call_ids or {}
     for position, block in enumerate(blocks):
-        key = f"{books.nonce}-{step}-{position}"
-        if books.unsettled_keys:
-            # The model is repeating a call whose outcome it never learned.
-            key = books.unsettled_keys.pop(digest(block["name"], block["input"]), key)
         call_id = new_ids.get(position) or (f"{block['id']}~{position}" if block["id"] in ids else block["id"])
         ids.add(call_id)
+        key = keys.for_call(run, block, calls, event.v)
         calls.append(Call(call_id, block["name"], block["input"], position, key, block))
     run.calls = calls
 
@@ -77,7 +68,7 @@ def abandon_all(run: Run[Any], because: str) -> None:
         if call.status != "done":
             begun = call.attempts or call.doubt
             if begun:
-                change_keys(run, key_of(call))
+                keys.give_up(run, call)
             if call.child:
                 run.books.abandoned_children.append(call.child)
             close(call, f"{MAY_HAVE_RUN if begun else NEVER_STARTED}: {because}.", is_error=True)
@@ -134,23 +125,6 @@ def replace_results(run: Run[Any], results: dict[int, Content]) -> None:
     answer_if_all_closed(run)
 
 
-def key_of(call: Call) -> dict[str, str]:
-    """An entry for `unsettled_keys`."""
-    return {digest(call.name, call.block["input"]): call.idempotency_key}
-
-
-def change_keys(run: Run[Any], changes: Mapping[str, str | None]) -> None:
-    """`None` removes a key that has been used again."""
-    keys = run.books.unsettled_keys
-    for call_digest, key in changes.items():
-        if key is None:
-            keys.pop(call_digest, None)
-        else:
-            keys[call_digest] = key
-    while len(keys) > UNSETTLED_KEYS_KEPT:
-        del keys[next(iter(keys))]
-
-
 def _count_repeat(run: Run[Any], call: Call, error: Content | None) -> None:
     books, step = run.books, run.steps
     books.repeats = [
@@ -160,7 +134,7 @@ def _count_repeat(run: Run[Any], call: Call, error: Content | None) -> None:
     ]
     if error is None:
         return
-    same = digest(call.name, error)
+    same = keys.digest(call.name, error)
     for repeat in books.repeats:
         if repeat.error_digest == same:
             repeat.count, repeat.step = repeat.count + (repeat.step != step), step
@@ -202,15 +176,19 @@ def apply(run: Run[Any], call: Call, event: ev.AboutCall) -> None:
             _charge(run, call, event.spent)
             close(call, event.content, event.is_error)
             run.books.crashes = 0
+            if not event.is_error:
+                keys.settle(run, call)
+            elif call.doubt:  # That a retry failed says nothing of the try before it.
+                keys.keep(run, call)
             if event.key_changes:
-                change_keys(run, event.key_changes)
+                keys.change(run, event.key_changes)
             if event.is_error or run.books.repeats:
                 _count_repeat(run, call, event.content if event.is_error else None)
         case ev.CallGated():
             call.status = "gated"
         case ev.CallRefused():
             if call.doubt:
-                change_keys(run, key_of(call))
+                keys.give_up(run, call)
             close(call, event.error, is_error=True)
             _count_repeat(run, call, event.error)
         case ev.CallDoubted():
@@ -229,10 +207,18 @@ def apply(run: Run[Any], call: Call, event: ev.AboutCall) -> None:
             if event.input is not None and event.input != call.input:
                 call.input, call.edited = event.input, True
         case ev.Denied():
+            if call.doubt:
+                keys.keep(run, call)
             close(call, f"A person denied this call{f': {event.why}' if event.why else '.'}", True)
         case ev.Resolved():
+            keys.settle(run, call)
             close(call, event.content, event.is_error)
         case ev.RetryAllowed():
             call.status = "queued"
+            call.retry_id = event.next_id
         case ev.EndedLate() if event.attempt == call.attempts:
+            if not event.is_error:
+                keys.settle(run, call)
+            elif call.attempts > 1:
+                keys.keep(run, call)
             close(call, event.content, event.is_error)

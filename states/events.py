@@ -65,6 +65,8 @@ class Resumed(Event):
     limits: Json | None = None
     message: Content | None = None
     message_id: str | None = None
+    aside: bool | None = None
+    """The message came from a process that had not called `run`, and so from no script."""
     last_answer: bool | None = None
     """True asks for one, and false calls off one that is still owed."""
     has_deps: bool | None = None
@@ -211,6 +213,8 @@ class Resolved(Control, Outcome):
 
 class RetryAllowed(Control, AboutCall):
     type: Literal["retry-allowed"] = "retry-allowed"
+    next_id: str | None = None
+    """The id under which it waits if it falls into doubt again."""
 
 
 class EndedLate(Control, Outcome):

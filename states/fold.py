@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
-from . import calls, history
+from . import calls, history, keys
 from . import events as ev
 from .errors import IllegalTransition
 from .run import LAST_ANSWER, Books, Content, Json, Run, Sent, Usage
@@ -137,7 +137,7 @@ def _replied(run: Run[Any], event: ev.Replied) -> Row:
             _keep(run, message, content, mid_turn=False)
             books.last_answer, books.invalid_answers = LAST_ANSWER in books.inbox, 0
             books.answered = not client_calls
-            calls.open_calls(run, client_calls, event.call_ids or {})
+            calls.open_calls(run, client_calls, event)
         case "continue":
             _keep(run, message, history.without_trailing_space(content), mid_turn=True)
         case "correct":
@@ -251,11 +251,11 @@ def _resumed(run: Run[Any], event: ev.Resumed) -> Row | None:
     books.has_deps |= bool(event.has_deps)
     books.crashes = event.crashes or 0
     if event.unsettled_keys is not None:
-        calls.change_keys(run, event.unsettled_keys)
+        keys.change(run, event.unsettled_keys)
         books.abandoned_children = []
     calls.orphan_all(run)
     if event.message is not None:
-        _receive(run, event.message, Sent(event.message_id, calls.digest(event.message)))
+        _receive(run, event.message, Sent(event.message_id, keys.digest(event.message), bool(event.aside)))
         _begin_turn(run)
         books.follow_up = event.message
     if event.last_answer is False:

@@ -74,6 +74,16 @@ def budget_reached(run: Run[Any]) -> tuple[CapReason, str] | None:
     return None
 
 
+def room_to_go_on(run: Run[Any]) -> tuple[str, float] | None:
+    """The limit that holds a run back, and twice what the run has used of it or was allowed, whichever is more."""
+    if not (reached := limit_reached(run)):
+        return None
+    name = reached[0].replace("-", "_")
+    used = {"max_cost": run.cost or 0.0, "max_seconds": run.seconds, "max_total_tokens": run.usage.total_tokens}
+    doubled = 2 * max(getattr(run.limits, name), used.get(name, 0))
+    return name, doubled if isinstance(doubled, int) else float(f"{doubled:.3g}")
+
+
 def seconds_left(run: Run[Any], now: float) -> float:
     """How long a request may take before the run's working time is used up. A last answer is past that already."""
     if run.limits.max_seconds is None or run.books.last_answer:

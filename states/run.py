@@ -99,6 +99,7 @@ class Call:
     doubt: Doubt | None = None
     detail: str | None = None
     """Why it is in doubt, or why its sub-agent stopped."""
+    retry_id: str | None = None
     result: Json | None = None
     child: str | None = None
     child_reason: Reason | None = None
@@ -106,6 +107,11 @@ class Call:
     """Its sub-agent has been decided since it last ran."""
     child_pending: tuple[Pending, ...] = ()
     child_spent: Spent | None = None
+
+    @property
+    def pending_id(self) -> str:
+        """What people decide it by. It changes with each retry, so that one decision cannot allow two."""
+        return self.retry_id or self.id
 
 
 @dataclass(slots=True)
@@ -123,6 +129,8 @@ class Sent:
     id: str | None
     digest: str | None
     """Of its content, if it came with a resume."""
+    is_aside: bool = False
+    """It came from a process that had not called `run`, and so from no script."""
 
 
 @dataclass(slots=True)
@@ -165,6 +173,8 @@ class Books:
     repeats: list[Repeat] = field(default_factory=list)
     unsettled_keys: dict[str, str] = field(default_factory=dict)
     """The idempotency keys of calls whose outcome nobody learned, by a digest of the tool and its arguments."""
+    format_1_keys: dict[str, str] = field(default_factory=dict)
+    """The same, by the rule that gave their keys to calls saved in format 1: an exact repeat, and only one."""
     inherited_keys: dict[str, str] = field(default_factory=dict)
     """Those that a sub-agent began with."""
     abandoned_children: list[str] = field(default_factory=list)
@@ -241,7 +251,9 @@ class Run(BaseModel, Generic[Output]):
         for call in self.calls:
             if call.status in ("gated", "in-doubt"):
                 found.append(
-                    Pending(call.id, call.name, call.input, "approval" if call.status == "gated" else "in-doubt")
+                    Pending(
+                        call.pending_id, call.name, call.input, "approval" if call.status == "gated" else "in-doubt"
+                    )
                 )
             found += [replace(inner, id=f"{call.id}/{inner.id}") for inner in call.child_pending]
         notes = self.unread if found else ()

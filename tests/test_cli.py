@@ -143,7 +143,7 @@ def test_every_verb_on_one_run(api, store, monkeypatch):
         return json.loads(cli(*arguments, "--json").stdout)
 
     assert data("run", "go", "--id", "r")["pending"] == [
-        {"id": "c", "name": "refund", "input": {"amount": 1}, "reason": "approval"}
+        {"id": "c", "name": "refund", "input": {"amount": 1}, "reason": "approval", "notes": []}
     ]
     shown = cli("show", "r").stdout
     assert all(part in shown for part in ("step 2", "raise ValueError(text)", "stateloop approve r c", "--result e"))

@@ -21,6 +21,7 @@ import psycopg
 import pytest
 import requests
 from helpers import assert_replays, by_turn, contents, lines, python, start, until, write
+from requests.adapters import HTTPAdapter, Retry
 from servers import free_port
 
 from stateloop import Agent, Runs, ToolContext, tool
@@ -30,7 +31,7 @@ PATIENCE = 0.3
 
 
 def answer(status):
-    return lambda peer: peer.sendall(b"HTTP/1.1 %d X\r\ncontent-length: 0\r\n\r\n" % status)
+    return lambda peer: peer.sendall(b"HTTP/1.1 %d X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n" % status)
 
 
 BANKS = {
@@ -133,7 +134,7 @@ def grouped(error):
     raise ExceptionGroup("charges", [ValueError(), error]) from None
 
 
-@pytest.mark.parametrize("wrap", [explicitly, by_the_way, hidden, grouped, "held", "quoted"])
+@pytest.mark.parametrize("wrap", [explicitly, by_the_way, hidden, grouped, "held", "listed", "quoted"])
 @pytest.mark.parametrize(("manner", "expected"), [("hangs up", "in-doubt"), ("refuses", "error")])
 def test_however_a_library_wraps_it(wrap, manner, expected):
     def charge():
@@ -143,7 +144,7 @@ def test_however_a_library_wraps_it(wrap, manner, expected):
             held = error
             if callable(wrap):
                 wrap(error)
-        raise PaymentError("declined", held if wrap == "held" else str(held))
+        raise PaymentError("declined", {"held": held, "listed": [held], "quoted": str(held)}[wrap])
 
     with bank(manner) as (url, _):
         assert outcome(charge) == expected
@@ -160,6 +161,13 @@ def test_a_refusal_on_one_try_does_not_clear_the_other(client, manners):
 
     with bank(manners[0]) as (first, _), bank(manners[1]) as (second, _):
         assert outcome(charge) == "in-doubt"
+
+
+def test_a_gateway_timeout_that_requests_has_retried_is_a_doubt():
+    session = requests.Session()
+    session.mount("http://", HTTPAdapter(max_retries=Retry(1, status_forcelist=[504], allowed_methods=None)))
+    with bank("gateway timeout") as (url, _):
+        assert outcome(lambda: session.post(url)) == "in-doubt"
 
 
 @pytest.mark.parametrize("client", ["httpx", "async httpx", "requests", "an SDK"])
@@ -206,6 +214,7 @@ async def too_slow():
         (lambda: subprocess.run(["sleep", "9"], timeout=0.1), "in-doubt"),
         (lambda: subprocess.run("kill -9 $$", shell=True, check=True), "in-doubt"),
         (lambda: subprocess.run("sh -c 'kill $$'; exit $?", shell=True, check=True), "in-doubt"),
+        (lambda: subprocess.run(["timeout", "0.1", "sleep", "9"], check=True), "in-doubt"),
         (in_a_pool_that_dies, "in-doubt"),
         (too_slow, "in-doubt"),
         (lambda: subprocess.run("exit 2", shell=True, check=True), "error"),

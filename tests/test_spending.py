@@ -72,6 +72,17 @@ def test_a_rerun_script_passes_over_the_follow_ups_that_it_gave(store):
     assert lines("ledger") == ["lookup", "refund", "email"]
 
 
+def test_a_message_from_elsewhere_does_not_derail_a_rerun(make, api):
+    api.always(echo)
+    agent = make(name="stateloop")
+    agent.resume(agent.run("hi", run_id="r").id, message="refund")
+    assert cli("resume", "r", "-m", "status?").returncode == 0
+    for _ in range(2):
+        agent.run("hi", run_id="r")
+        agent.resume("r", message="refund")
+        assert said(agent.resume("r", message="email")) == ["hi", "refund", "status?", "email"]
+
+
 def test_a_chat_can_say_yes_twice(make, api):
     api.always(echo)
     agent = make()
@@ -130,7 +141,42 @@ def test_a_repeated_task_keeps_the_key_of_its_call_in_doubt(depth, giving_up):
     assert_replays(agent, "r")
 
 
+@pytest.mark.parametrize("on_doubt", ["pause", "tell-model"])
+def test_a_key_lasts_until_a_repeat_succeeds_however_it_is_spelt(on_doubt):
+    keys, endings = [], [OutcomeUnknown, ConnectionRefusedError]
+
+    def charge(amount: float, ctx: ToolContext, currency: str = "EUR"):
+        keys.append(ctx.idempotency_key)
+        if endings:
+            raise endings.pop(0)
+
+    steps = [call("charge", amount=5), call("charge", amount=5.0), call("charge", amount=5, currency="EUR")]
+    steps += [call("charge", amount=5)] * (on_doubt == "tell-model")
+    agent = Agent(tools=[charge], client=ScriptedModel(by_turn(*steps, "ok")), on_doubt=on_doubt)
+    for doubt in agent.run("go", run_id="r").pending:
+        agent.runs.resolve("r", doubt.id, retry=True)
+    assert (agent.resume("r").output, [key == keys[0] for key in keys]) == ("ok", [True, True, True, False])
+
+
 # Approvals
+
+
+def test_a_repeated_retry_does_not_allow_a_third_try():
+    tries = []
+
+    def charge():
+        tries.append(1)
+        raise OutcomeUnknown
+
+    agent = Agent(tools=[charge], client=ScriptedModel(by_turn(call("charge"), "ok")))
+    (stale,) = agent.run("go", run_id="r").pending
+    agent.runs.resolve("r", stale.id, retry=True)
+    (fresh,) = agent.resume("r").pending
+    with pytest.raises(InvalidDecision, match="decided already"):
+        agent.runs.resolve("r", stale.id, retry=True)
+    agent.runs.resolve("r", fresh.id, result="charged")
+    assert (agent.resume("r").output, len(tries)) == ("ok", 2)
+
 
 SHOP = """
     from stateloop import Agent, ToolContext, tool
@@ -291,6 +337,42 @@ def test_every_request_has_a_deadline(make, monkeypatch):
     assert [*make(Endless(), "ok").stream("go")][-1].output == "ok"
 
 
+def test_a_last_answer_has_a_deadline_too(make, monkeypatch):
+    monkeypatch.setattr("stateloop.engine.asking.MIN_LAST_ANSWER_SECONDS", 1)
+    agent = make(Endless(), Endless(), "ok", limits=Limits(max_seconds=0.5))
+    assert agent.run("go", run_id="r").reason == "max-seconds"
+    assert [*agent.stream(run_id="r", last_answer=True)][-1].output == "ok"
+
+
+def test_an_open_request_follows_a_change_of_the_runs_time(make, api):
+    def tighten(request):
+        Runs().set_limits("r", Limits(max_seconds=0.01))
+        return Endless()
+
+    assert [*make(tighten, limits=Limits(max_seconds=9_999)).stream("go", run_id="r")][-1].reason == "max-seconds"
+
+
+def test_the_time_of_a_request_that_was_cancelled_counts(api):
+    async def give_up():
+        running = asyncio.create_task(agent.arun("go", run_id="r"))
+        await asyncio.to_thread(until, lambda: api.open_streams)
+        await asyncio.sleep(0.2)
+        running.cancel()
+        await asyncio.wait([running])
+
+    api.script(Endless())
+    agent = Agent(client=api.client(anthropic.AsyncAnthropic))
+    asyncio.run(give_up())
+    assert agent.resume("r", limits=Limits(max_seconds=0.1)).reason == "max-seconds"
+    assert_replays(agent, "r")
+
+
+def test_the_printed_way_past_a_budget_works(api):
+    api.script(reply(call("calculator", expression="1"), usage=USAGE), "ok")
+    advice = cli("run", "go", "--max-cost", "0.0001").stderr.rpartition("Go on with: stateloop ")[2]
+    assert cli(*advice.split()).stdout == "ok\n"
+
+
 def test_a_wait_to_retry_ends_with_the_runs_time(make, api):
     agent = make(api_error(429, retry_after=60), limits=Limits(max_seconds=1))
     run = agent.run("go")
@@ -434,8 +516,9 @@ POISON = """
 def test_resume_all_sets_aside_a_run_that_keeps_killing_it(where, reason):
     app = ["--app", write("app.py", POISON)]
     assert cli("run", where, "--id", "r", *app).returncode == -9
-    assert [cli("resume", "--all", *app).returncode for _ in range(4)] == [-9, -9, 3, 0]
+    tries = [cli("resume", "--all", *app) for _ in range(4)]
+    assert [done.returncode for done in tries] == [-9, -9, 3, 0]
     assert (Runs().get("r").reason, len(lines("deaths"))) == (reason, 3)
-    assert "its process died 3 times in a row" in cli("show", "r").stdout
+    assert "its process died 3 times in a row" in tries[2].stderr
     Path("mended").touch()
     assert (cli("resume", "r", *app).stdout, cli("replay", "r", *app).returncode) == ("ok\n", 0)

@@ -32,12 +32,14 @@ VAGUE = re.compile(
 )
 # The same, where a library has kept nothing of an error but its words.
 VAGUE_WORDS = re.compile(
-    r"timed out|deadline.exceeded|lost connection|connection (was )?(lost|reset|closed|aborted)", re.IGNORECASE
+    r"timed out|deadline.exceeded|lost connection|connection (was )?(lost|reset|closed|aborted)"
+    r"|(read|write)timeout|disconnected without|too many (502|504|524) error",
+    re.IGNORECASE,
 )
 # A proxy's word that the service behind it did not answer.
 GATEWAY_STATUSES = (502, 504, 524)
-# How a shell reports a signal, and Windows a Ctrl-C or a crash.
-SIGNAL_CODES = (range(129, 193), range(0xC000_0000, 0x1_0000_0000))
+# How `timeout` reports that it killed its command, a shell a signal, and Windows a Ctrl-C or a crash.
+SIGNAL_CODES = (range(124, 125), range(129, 193), range(0xC000_0000, 0x1_0000_0000))
 # Postgres's codes for a lost connection, a server that shut down, and a commit that may have happened.
 LOST_STATES = ("08000", "08003", "08006", "08007", "40003", "57P01", "57P02")
 
@@ -66,8 +68,9 @@ def _meanings(error: BaseException, unrelated: BaseException | None) -> Iterator
 def _wrapped(error: BaseException) -> list[BaseException]:
     """With a context that `from None` has hidden, and errors that are only held as an argument or a field."""
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    held = (error.__cause__, *members, *error.args, *vars(error).values(), error.__context__)
-    return [inner for inner in held if isinstance(inner, BaseException)]
+    held = (error.__cause__, members, *error.args, *vars(error).values(), error.__context__)
+    listed = (part[:MAX_CHAIN] if isinstance(part, list | tuple) else [part] for part in held)
+    return [inner for parts in listed for inner in parts if isinstance(inner, BaseException)]
 
 
 def _is_the_systems(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .engine.model import NOT_FOUND_HINT
 from .engine.store import Store, is_default
+from .states.limits import room_to_go_on
 from .states.run import Run
 from .states.table import CAPPED
 
@@ -39,9 +40,8 @@ class Commands:
                 lines.append(self.line("resolve", ids, "--result", "WHAT_HAPPENED") + "  # or --error, --retry")
         is_named = self.agent_options is not None or run.agent == BUILT_IN or os.environ.get("STATELOOP_APP")
         options = [] if is_named else ["--app", "YOUR_FILE.py"]
-        if run.state == CAPPED and run.reason and run.reason != "context":
-            limit = getattr(run.limits, run.reason.replace("-", "_"))
-            options += [f"--{run.reason}", str(limit * 2)] if limit else []
+        if run.state == CAPPED and (room := room_to_go_on(run)):
+            options += [f"--{room[0].replace('_', '-')}", str(room[1])]
         elif run.reason in ("cancelled", "refusal") and not run.books.has_news:
             options += ["--message", "WHAT_NEXT"]
         elif NOT_FOUND_HINT in (run.detail or ""):

@@ -57,6 +57,8 @@ def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
         say(f"Run {run.id} {_standing(run)}. Go on with: {resume}", COLOURS.get(run.state), err=err)
         return
     say(f"Run {run.id} is waiting for a person:", "yellow", err=err)
+    if run.reason == "in-doubt" and run.detail:
+        say(f"  {run.detail}", err=err)
     for call in run.pending:
         say(f"  {call.id} ({call.reason}): {call.name}({as_json(call.input)})", err=err)
     if run._obstacle:

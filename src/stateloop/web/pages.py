@@ -26,6 +26,7 @@ from ..engine.orders import Order
 from ..engine.runs import RunInfo, Runs
 from ..engine.session import Session
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
+from ..states.limits import room_to_go_on
 from ..states.standing import can_go_on, needs_message
 from ..states.table import PAUSED, State
 from ..tools.values import inert
@@ -145,6 +146,7 @@ class Inspector:
             trouble=self._troubles.get(info.id) if at_rest else None,
             can_resume=can_resume and not run.books.redacted,
             notes=unread_around(self._runs.store, run) if run.pending else [],
+            room=room_to_go_on(run),
             is_ready=can_go_on(run),
             resumes_here=run.books.submitted or self._drives(info),
             command=Commands(self._runs.store).ways_on(run)[-1],
