@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -24,6 +24,8 @@ from .store import Store
 from .updates import Listener
 
 GRACE_SECONDS = 5.0
+# A web server may leave a stream to the collector, which can take any time.
+READER_SECONDS = 3.0
 
 
 class Child(Protocol):
@@ -45,13 +47,13 @@ class Running(NamedTuple):
 
 class Live:
     def __init__(
-        self, spec: Spec, model: Model, store: Store, listener: Listener | None, start_child: StartChild
+        self, spec: Spec, model: Model, store: Store, listener: Listener | None, runner: Runner, start_child: StartChild
     ) -> None:
         self._store = store
         self._listener = listener
         self._start_child = start_child
         self._asker = Asker(spec, model, listener)
-        self._runner = Runner()
+        self._runner = runner
         self.planner = Planner(spec, partial(compaction.plan, self._asker.context))
         self.deps: Any = None
         self._loop = asyncio.get_running_loop()
@@ -65,6 +67,8 @@ class Live:
         self._stopping = self._cancelling = self._interrupted = False
         self._cleared = False  # The planner has seen the run as it now stands.
         self.superseded = False
+        self.is_deserted = False
+        """It has stopped because nobody was reading its stream."""
         self._timers: list[asyncio.TimerHandle] = []
 
     def may_decide(self, run: Run[Any]) -> bool:
@@ -104,15 +108,25 @@ class Live:
             self._wind_down(None)
         elif self._stopping or self._cancelling or self._asking or self._waiting or self._happened:
             return
-        elif self._cleared:
-            if run.state == AWAITING:
-                self._asking = self._loop.create_task(self._ask(run))
-        elif unjudged := self.planner.unjudged(run):
+        elif self._cleared and run.state == AWAITING:
+            self._asking = self._loop.create_task(self._ask(run))
+        elif not self._cleared and (unjudged := self.planner.unjudged(run)):
             self._wait_for(judge(unjudged))
-        elif self._listener:
-            self._wait_for(self._listener.caught_up())
-        else:
+        elif self._listener and self._listener.is_behind:
+            self._wait_for(self._await_reader(self._listener))
+        elif not self._cleared:
             self.wake()  # What held the planner up ended during the commit.
+
+    async def _await_reader(self, listener: Listener) -> None:
+        while listener.is_behind:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(READER_SECONDS):
+                    await listener.caught_up()
+            is_idle = all(isinstance(work, Attempt) and not work.has_begun for work, *_ in self._running.values())
+            if listener.is_behind and is_idle:
+                self.is_deserted = True
+                self.stop(GRACE_SECONDS, interrupted=False)
+                return
 
     def wake(self) -> None:
         self._woken = True
@@ -135,11 +149,11 @@ class Live:
             timer.cancel()
         self._drop_request()
         self._abandon_tools()
-        self._runner.close()
         if children := [work for work, *_ in self._running.values() if not isinstance(work, Attempt)]:
             for child in children:
                 child.stop(0, self._interrupted)
             await asyncio.wait([child.task for child in children])
+        self._runner.close()
 
     def _report(self, item: ev.Event | BaseException) -> None:
         self._happened.append(item)

@@ -10,6 +10,7 @@ from ..states import events as ev
 from ..states.errors import RunBusy, RunNotFound
 from ..states.run import Call, Run
 from ..states.standing import MAX_CRASHES
+from ..tools.running import Runner
 from ..tools.threads import in_thread
 from . import originals, prices, repeats, tracing
 from .controls import cancel_children
@@ -30,11 +31,12 @@ CANCEL_GRACE_SECONDS = 1.0
 
 
 class Session:
-    def __init__(self, spec: Spec, store: Store, order: Order, model: Model | None = None) -> None:
+    def __init__(self, spec: Spec, store: Store, order: Order, parent: "Session | None" = None) -> None:
         self._spec = spec
         self.store = store
         self.order = order
-        self._model = spec.model or model
+        self._model: Model | None = spec.model or (parent._model if parent else None)
+        self._runner: Runner = Runner(parent._runner if parent else None)
         self.is_leaving = False
         """Its caller has gone. Any thread may set this."""
         self._listener: Listener | None = None
@@ -50,14 +52,15 @@ class Session:
 
     def stop(self, grace: float | None, interrupted: bool = False) -> None:
         """As `Live.stop`."""
+        self._stops.append((grace, interrupted))
         if self._live:
             self._live.stop(grace, interrupted)
-        else:
-            self._stops.append((grace, interrupted))
+        if self._listener and self._live and self._live.is_deserted:
+            self._listener.close()
 
     async def run(self) -> Run[Any]:
         """Cancelling this lets the driver save and let go first, so that the run can be resumed at once."""
-        driver = asyncio.create_task(self._drive())
+        driver = asyncio.create_task(self._drive_while_read())
         if listener := self._listener:
             driver.add_done_callback(lambda done: listener.close())
         try:
@@ -91,13 +94,25 @@ class Session:
                 self.stop(CANCEL_GRACE_SECONDS, interrupted=not has_left)
                 await asyncio.wait([running])
 
+    async def _drive_while_read(self) -> Run[Any]:
+        """A stream that nobody reads does not keep its run. If the reader comes back, it takes the run up again."""
+        run = await self._drive()
+        while self._listener and self._live and self._live.is_deserted and not run.at_rest:
+            if not self._stops:
+                await self._listener.caught_up()
+            if self._stops:
+                break
+            self.order = Order(run.id, adopt=self.order.adopt, deps=self._live.deps, unattended=True)
+            run = await self._drive()
+        return await self._for_caller(run)
+
     async def _drive(self) -> Run[Any]:
         spec, order = self._spec, self.order
         originals.current_finder.set(partial(originals.find, self.store))
         self._model = self._model or await spec.default_model()
         await prices.warm(spec.setup.model)
         await self._outwait_abandoned_stream()
-        live = self._live = Live(spec, self._model, self.store, self._listener, self._start_child)
+        live = self._live = Live(spec, self._model, self.store, self._listener, self._runner, self._start_child)
         for stop in self._stops:
             live.stop(*stop)
         journal = Journal(
@@ -116,7 +131,7 @@ class Session:
             await live.close()
         if journal.run.reason == "cancelled":
             await in_thread(cancel_children, self.store, order.run_id)
-        return await self._for_caller(journal.run)
+        return journal.run
 
     async def _for_caller(self, run: Run[Any]) -> Run[Any]:
         place = self._earlier_place
@@ -167,10 +182,10 @@ class Session:
                 live.deps = await deps_for(spec, order.deps, run)
             if await journal.claim():
                 break
-        self._earlier_place = place
         if order.prompt is not None:
             repeats.begin_script(run)
         elif order.message is not None:
+            self._earlier_place = place
             repeats.pass_over(run, place)
         return bool(events)
 
@@ -203,5 +218,5 @@ class Session:
             inherited_keys=dict(run.books.unsettled_keys),
             recovery=self._last_try.turns_for_child(),
         )
-        session = Session(tool.spec, self.store, order, model=self._model)
+        session = Session(tool.spec, self.store, order, parent=self)
         return ChildRun(session, tool.spec.limits, run, call, report)

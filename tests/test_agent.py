@@ -194,7 +194,7 @@ def test_two_thousand_runs_at_once_leave_nothing_behind():
 
 
 def test_neither_a_slow_disk_nor_a_blocking_tool_stalls_the_event_loop(monkeypatch):
-    from stateloop.engine.store.tables import Tables
+    from stateloop.engine.store.channel import Channel
 
     async def main():
         loop = asyncio.get_running_loop()
@@ -204,8 +204,8 @@ def test_neither_a_slow_disk_nor_a_blocking_tool_stalls_the_event_loop(monkeypat
             loop.call_soon_threadsafe(answered.set)
             assert answered.wait(10)
 
-        insert = Tables._insert
-        monkeypatch.setattr(Tables, "_insert", lambda *arguments: needs_the_loop() or insert(*arguments))
+        ask = Channel.ask
+        monkeypatch.setattr(Channel, "ask", lambda *given, **named: needs_the_loop() or ask(*given, **named))
         return await Agent(tools=[needs_the_loop], client=ScriptedModel([call("needs_the_loop"), "ok"])).arun("go")
 
     assert contents(asyncio.run(main())) == ["(no output)"]

@@ -171,6 +171,17 @@ def test_the_store_is_not_upgraded_under_a_driver_of_format_1(new_copy, monkeypa
     assert (runs.send(run_id, "hello").unread, format_of(location)) == (["hello"], 2)
 
 
+def test_a_process_of_format_1_that_was_idle_cannot_write_afterwards(new_copy, database):
+    runs = Runs(new_copy())
+    runs.send("chat", "hello")
+    as_it_would = "INSERT INTO events (run, seq, step, at, body) VALUES ('new', 1, 0, 0, '{}')"
+    if database == "postgres":
+        with pytest.raises(StoreError, match='column "format"'):
+            runs.store.write(lambda tables: tables.execute(as_it_would))
+    else:  # Here it looks at this with each new connection.
+        assert runs.store.read(lambda tables: tables.execute("PRAGMA user_version").fetchone(), None) == (2,)
+
+
 def test_several_processes_may_upgrade_at_once(new_copy):
     location = new_copy()
     source = "import sys, stateloop; print(flush=True); input(); stateloop.Runs(sys.argv[1]).send('chat', 'hello')"

@@ -428,9 +428,10 @@ def test_prune_keeps_a_run_with_an_unread_note(make, api, store):
 
 @pytest.mark.parametrize("change", [("set_limits", Limits(max_steps=5)), ("send", "wait")])
 def test_a_queued_run_that_was_paused_stays_paused(make, change):
-    agent = make(call("refund", amount=1), tools=[tool(refund, approval=True)], name="shop")
-    runs, run = agent.runs, agent.resume(agent.submit("go", run_id="r"))
-    runs.approve("r", run.pending[0].id)
+    agent = make(call("refund", amount=1), tools=[refund], name="shop", limits=Limits(max_steps=1))
+    runs = agent.runs
+    assert agent.resume(agent.submit("go", run_id="r")).reason == "max-steps"
+    runs.set_limits("r", Limits(max_steps=9))
     assert runs.info("r").queued
     runs.pause("r")
     getattr(runs, change[0])("r", change[1])

@@ -79,6 +79,24 @@ def test_leaving_a_stream_does_not_wait_for_its_tool_and_loses_nothing():
     assert "ended-late" not in [event.type for event in agent.runs.events("r")]
 
 
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize("then", ["the reader comes back", "another resumes it", "it is paused"])
+def test_a_stream_that_nobody_reads_lets_go_of_its_run(monkeypatch, inline, then):
+    monkeypatch.setattr("stateloop.engine.live.READER_SECONDS", 0.1)
+    effects = []
+    agent = calling(lambda: effects.append(1), inline=inline)
+    stream = agent.stream("go", run_id="r")
+    next(update for update in stream if isinstance(update, CallStarted))
+    until(lambda: agent.runs.info("r").interrupted, 10)
+    if then == "another resumes it":
+        assert agent.resume("r").output == "ok"
+    elif then == "it is paused":
+        agent.runs.pause("r")
+    assert [*stream][-1].state == ("paused" if then == "it is paused" else "finished")
+    assert (agent.resume("r").output, effects) == ("ok", [1])
+    assert_replays(agent, "r")
+
+
 def test_the_exit_waits_for_the_tool_of_a_stream_that_was_left():
     source = """
         began = threading.Event()
@@ -212,6 +230,15 @@ def test_sequential_tools_keep_one_thread_however_long_the_model_takes(make, mon
     agent = make(call("open"), slowly(call("click")), "ok", slowly(call("click")), "ok", tools=tools)
     agent.resume(agent.run("go").id, message="again")
     assert (len(seen), len(set(seen)), seen[0].is_alive()) == (3, 1, True)
+
+
+def test_a_sub_agent_has_its_parents_sequential_thread():
+    seen = []
+    browse = tool(lambda: seen.append(threading.current_thread()), name="browse", sequential=True)
+    child = Agent(tools=[browse], client=ScriptedModel(by_turn(call("browse"), "ok")))
+    steps = [call("browse"), call("child", task="look"), call("browse"), "ok"]
+    Agent(tools=[browse, child.as_tool("child")], client=ScriptedModel(steps)).run("go")
+    assert (len(seen), len(set(seen))) == (3, 1)
 
 
 def test_a_stuck_sequential_tool_holds_up_neither_its_run_nor_another():

@@ -72,7 +72,11 @@ def _format(error: BaseException) -> str:
 class Runner:
     """Starts the attempts of one run, each on the thread or loop that its tool asks for."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: "Runner | None" = None) -> None:
+        self._parent = parent
+        self._lender: Runner | None = None
+        """The parent, while this sub-agent has its thread."""
+        self._has_lent = False
         self._thread: LastingThread | None = None
         self._last_on_thread: Attempt | None = None
 
@@ -91,9 +95,12 @@ class Runner:
             spawn(attempt.run)
 
     def close(self) -> None:
-        if self._thread:
+        if self._lender:
+            self._lender._has_lent = False
+            self._lender._last_on_thread = self._last_on_thread
+        elif self._thread:
             self._thread.release(self._is_stuck())
-        self._thread = self._last_on_thread = None
+        self._thread = self._last_on_thread = self._lender = None
 
     def _is_stuck(self) -> bool:
         return self._last_on_thread is not None and self._last_on_thread.is_running
@@ -101,6 +108,11 @@ class Runner:
     def _lasting_thread(self) -> LastingThread:
         if self._is_stuck():
             self.close()
+        # A parent runs no sequential tool while a sub-agent is running, so one of those may have its thread.
+        if self._thread is None and self._parent and not self._parent._has_lent:
+            self._thread = self._parent._lasting_thread()
+            self._lender = self._parent
+            self._lender._has_lent = True
         self._thread = self._thread or LastingThread.lease()
         return self._thread
 
@@ -128,6 +140,10 @@ class Attempt:
         self._over = False
         self._task: asyncio.Task[Any] | None = None
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._turn.locked()
 
     def limit_to(self, timeout: float | None) -> None:
         self._timer = self._loop.call_later(timeout, self._time_out, timeout) if timeout else None

@@ -92,6 +92,10 @@ class _Connection(Connection):
     def is_broken(self) -> bool:
         return self._db.closed
 
+    @property
+    def _commit(self) -> str:
+        return f"COMMIT AND CHAIN; {self._configure}"
+
     def begin(self) -> None:
         self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._configure}")
 
@@ -114,7 +118,7 @@ class _Connection(Connection):
         try:
             yield
             if self._in_transaction:
-                self.execute(f"COMMIT AND CHAIN; {self._configure}")
+                self.execute(self._commit)
         except BaseException:
             try:
                 self.execute(f"ROLLBACK AND CHAIN; {self._configure}")
@@ -135,14 +139,14 @@ class _Connection(Connection):
             for item in batch
             for seq, entry in enumerate(item.entries, item.head.seq + 1)
         ]
-        commit = "" if self._in_transaction else f"; COMMIT AND CHAIN; {self._configure}"
+        commit = "" if self._in_transaction else f"; {self._commit}"
         arguments = (to_json(heads).decode(), to_json(rows).decode())
         done = self.execute(f"EXECUTE advance_{self._owner}(?, ?){commit}", arguments)
         return {run_id for (run_id,) in done.fetchall()}
 
     def lengths(self, owner: str) -> dict[str, int]:
-        with self.transaction():  # So that no transaction lasts as long as a slow tool.
-            return super().lengths(owner)
+        self.execute(self._commit)  # So that no transaction lasts as long as a slow tool.
+        return super().lengths(owner)
 
     def appear(self, owner: str) -> None:
         """The lock and two prepared statements outlast a transaction, so they bear a name that nobody else uses."""
@@ -157,6 +161,10 @@ class _Connection(Connection):
 
     def is_present(self, owner: str) -> bool:
         return not self.execute("SELECT pg_try_advisory_xact_lock_shared(?)", (int(owner, 16),)).fetchone()[0]
+
+    def add_required_column(self, table: str, column: str, earlier_rows: int) -> None:
+        super().add_required_column(table, column, earlier_rows)
+        self.execute(f"ALTER TABLE {table} ALTER COLUMN {column} DROP DEFAULT")
 
     def copy_to(self, path: Path) -> None:
         raise InvalidInput(f"A Postgres store is backed up with its own tools: pg_dump --schema {SCHEMA_NAME}.")

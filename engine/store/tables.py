@@ -29,7 +29,7 @@ SCHEMA = (
     """CREATE TABLE events (
         run TEXT NOT NULL, seq INTEGER NOT NULL, step INTEGER NOT NULL, at DOUBLE PRECISION NOT NULL,
         outcome TEXT, tool TEXT, seconds DOUBLE PRECISION, tokens BIGINT, cost DOUBLE PRECISION,
-        mark TEXT, body TEXT NOT NULL, PRIMARY KEY (run, seq))""",
+        mark TEXT, body TEXT NOT NULL, format INTEGER NOT NULL, PRIMARY KEY (run, seq))""",
     "CREATE INDEX events_by_time ON events (at) WHERE outcome IS NOT NULL",
     "CREATE INDEX events_marked ON events (run, step) WHERE mark IS NOT NULL",
     "CREATE TABLE store (id TEXT NOT NULL, format INTEGER NOT NULL)",
@@ -50,6 +50,8 @@ class Entry(NamedTuple):
     mark: str | None
     """Now and then, the run after this event without its messages, so that a reader can start there."""
     body: str
+    format: int = FORMAT
+    """That of the process which wrote the row. One of format 1 leaves it out, and is refused."""
 
 
 class Label(NamedTuple):
@@ -152,6 +154,9 @@ class Tables(ABC):
 
     def set_format(self, number: int) -> None:
         self.execute("UPDATE store SET format = ?", (number,))
+
+    def add_required_column(self, table: str, column: str, earlier_rows: int) -> None:
+        self.execute(f"ALTER TABLE {table} ADD COLUMN {column} INTEGER NOT NULL DEFAULT {earlier_rows}")
 
     def owners(self) -> list[str]:
         """The tokens of the processes that may be driving."""

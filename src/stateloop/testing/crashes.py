@@ -42,7 +42,10 @@ class DyingStore(Store):
     @contextmanager
     def borrow(self, create: bool) -> Iterator[Connection]:
         with self._store.borrow(create) as connection:
-            yield self._mortal(connection)
+            try:
+                yield self._mortal(connection)
+            finally:
+                del connection.transaction  # It goes back to a pool.
 
     def disappear(self, owner: str) -> None:
         self._store.disappear(owner)
