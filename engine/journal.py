@@ -11,7 +11,7 @@ from ..states import events as ev
 from ..states import fold
 from ..states.errors import RunBusy, RunNotFound
 from ..states.run import Run
-from ..tools.threads import in_thread, post, settle
+from ..tools.threads import in_thread, post
 from .records import Moment, Reading, advance, entries_for, first_moment, label_of, standing_of
 from .store import Store
 from .store.base import Connection
@@ -78,7 +78,7 @@ class Journal:
         """Save what has been recorded as a new run. False if the id is taken."""
         label, owner, (standing, entries) = label_of(self.run), self._writer.owner, self._rows()
         self._head = Head(0, 1, owner)
-        created = await self._submit(lambda tables: tables.create(label, standing, entries, owner), creates=True)
+        created = await self._writer.ask(lambda tables: tables.create(label, standing, entries, owner), creates=True)
         return created and self._saved()
 
     async def read(self) -> None:
@@ -89,14 +89,14 @@ class Journal:
 
     async def claim(self) -> bool:
         """Take the run and save what has been recorded. False if the journal has grown since `read`."""
-        return await self._submit(partial(self._claim, *self._rows())) and self._saved()
+        return await self._writer.ask(partial(self._claim, *self._rows())) and self._saved()
 
     async def commit(self, release: bool = False) -> bool:
         """False if someone else wrote first. `run` then has their events too, and has lost its decisions."""
         if not (self._unsaved or self._behind or release):
             return True
         append = Advance(self._run_id, self._head, *self._rows(), release)
-        if await self._submit(append):
+        if await self._writer.ask(append):
             return self._saved(release)
         try:
             return await self._after_refusal(append)
@@ -104,12 +104,12 @@ class Journal:
             raise self._store.vanished() from None
 
     async def _after_refusal(self, append: Advance) -> bool:
-        if await self._submit(partial(self._took_effect, append)):
+        if await self._writer.ask(partial(self._took_effect, append)):
             return self._saved(append.release)
         happened = [moment.event for moment in self._unsaved if not isinstance(moment.event, ev.Decision)]
         await self.read()
         # Checked again, since these events only make sense in a journal that no other driver has touched.
-        await self._submit(self._check_owner)
+        await self._writer.ask(self._check_owner)
         self._unsaved = [advance(self.run, event) for event in happened]
         return False
 
@@ -123,11 +123,6 @@ class Journal:
         for moment in saved:
             self._on_saved(moment)
         return True
-
-    def _submit(self, change: Callable[[Connection], Any] | Advance, creates: bool = False) -> "asyncio.Future[Any]":
-        future = self._loop.create_future()
-        self._writer.submit(Job(change, partial(post, self._loop, settle, future), creates))
-        return future
 
     # The methods below run in the writer's thread.
 

@@ -4,6 +4,7 @@ Appends that arrive together share a transaction, and so a sync to disk. The thr
 life. It ends soon after the last run comes to rest.
 """
 
+import asyncio
 import atexit
 import queue
 import secrets
@@ -15,12 +16,15 @@ from typing import Any, NamedTuple, Protocol
 
 from ...states.errors import StateloopError, StoreError
 from ...tools.forks import PerProcess, this_process
+from ...tools.threads import post, settle
 from .base import Connection, Store
 from .tables import Advance
 
 WATCH_SECONDS = 0.25
 IDLE_SECONDS = 1.0
 MAX_GROUP = 256
+# The longest that an event loop is kept waiting for a commit.
+QUICK_SECONDS = 0.001
 # A driver that is leaving gives its tools five seconds.
 LEAVING_SECONDS = 8.0
 LEAVING_POLL_SECONDS = 0.002
@@ -63,6 +67,7 @@ class Writer:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._connection: Connection | None = None
+        self._was_quick = False
         self._is_needed = False
         """The last look found runs that are owned through the connection, or was unable to say."""
 
@@ -88,6 +93,27 @@ class Writer:
     def submit(self, job: Job) -> None:
         """For a held run."""
         self._jobs.put(job)
+
+    def ask(self, change: Change | Advance, creates: bool = False) -> "asyncio.Future[Any]":
+        """`submit`, for a coroutine. Waking a loop costs a fifth of a quick commit, so a lone run waits for one."""
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        is_waiting = self._was_quick and len(self.held) == 1
+
+        def done(value: Any, error: BaseException | None) -> None:
+            outcomes.put((value, error))
+            if not is_waiting:
+                post(loop, settle, future, value, error)
+
+        self.submit(Job(change, done, creates))
+        if is_waiting:
+            with suppress(queue.Empty):
+                settle(future, *outcomes.get(timeout=QUICK_SECONDS))
+            is_waiting = False
+            if not outcomes.empty():  # It came just as the wait ended.
+                settle(future, *outcomes.get())
+        return future
 
     def is_leaving(self, run_id: str) -> bool:
         holder = self.held.get(run_id)
@@ -180,10 +206,12 @@ class Writer:
                 ]
 
         self._is_needed = True
+        began = time.perf_counter()
         try:
             outcomes = self._use(together, any(job.creates for job in jobs))
         except Exception as error:
             outcomes = [(None, error)] * len(jobs)
+        self._was_quick = time.perf_counter() - began < QUICK_SECONDS
         for job, outcome in zip(jobs, outcomes, strict=True):
             job.done(*outcome)
 
