@@ -32,13 +32,12 @@ class Asker:
         self._listener = listener
         self.context = Context(spec.live_params)
         self._open: tuple[Request, str] | None = None
-        """The request that is under way or has just failed, and its model."""
+        """The request whose usage no event has carried yet, and its model."""
         self._deadline: asyncio.Timeout | None = None
         self._latest = 0.0
         """On the loop's clock: when the open request ends, whatever the run's limits."""
 
     async def ask(self, run: Run[Any]) -> ev.Event:
-        self._open = None
         if seconds_left(run, time.time()) <= 0:
             return ev.RequestDropped()
         longest = _longest_request(run)
@@ -58,14 +57,16 @@ class Asker:
             return self._failure(run, ApiError("passing", f"no whole reply came in {longest:,.0f} s"))
         finally:
             self._deadline = None
-        cost, savings = prices.price(reply, run.setup.model)
         is_typed = self._spec.checks_answer(run, reply)
+        invalid = await in_thread(self._spec.why_invalid, reply) if is_typed else None
+        self._open = None  # The reply's own event carries its usage.
+        cost, savings = prices.price(reply, run.setup.model)
         return ev.Replied(
             message=reply,
             seconds=seconds,
             cost=cost,
             cache_savings=savings,
-            invalid=await in_thread(self._spec.why_invalid, reply) if is_typed else None,
+            invalid=invalid,
             call_ids=_new_call_ids(run, reply),
         )
 

@@ -20,7 +20,7 @@ def encode(event: ev.Event) -> str:
 def parse(body: str | bytes) -> ev.Event:
     """Raises `ValueError` with a short reason. Exports, and events of format 1, have no checksum."""
     data = body.encode() if isinstance(body, str) else body
-    if not data.startswith(SUM, len(data) - SUM_BYTES):
+    if not (data.startswith(SUM, len(data) - SUM_BYTES) and data.endswith(b'"}')):
         return _validate(data)
     data, checksum = data[:-SUM_BYTES] + b"}", data[-10:-2]
     event = _validate(data)

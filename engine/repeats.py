@@ -34,6 +34,8 @@ def earlier_place(run: Run[Any], message: Content, message_id: str | None) -> in
         return place_of_id(run, message_id)
     sent, words = run.books.sent, digest(message)
     for place in _ahead().get(run.books.nonce, ()):
+        if place >= len(sent):  # The store has been restored from a backup since.
+            break
         if sent[place].digest == words:
             return place
         if not sent[place].is_aside:

@@ -374,3 +374,11 @@ def test_a_fork_that_is_cut_between_two_decisions_replays():
     fork = agent.runs.fork(agent.run("go").id, step=1)
     run = agent.resume(fork.id, limits=Limits(max_steps=2))
     assert agent.replay(run) == run
+
+
+def test_an_argument_named_sum_is_not_taken_for_a_checksum():
+    add = tool(lambda note, sum: sum, name="add", approval=True)
+    agent = Agent(tools=[add], client=ScriptedModel([call("add", note="", sum="1"), "ok"]))
+    agent.runs.approve("r", agent.run("go", run_id="r").pending[0].id, input={"note": "", "sum": "1234567"})
+    agent.runs.export(agent.resume("r").id, "r.jsonl")
+    assert agent.replay("r.jsonl").output == "ok"

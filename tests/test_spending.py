@@ -315,6 +315,21 @@ def test_what_a_dropped_stream_has_used_counts(api, kind):
     until(lambda: not api.open_streams)
 
 
+def test_a_request_that_is_dropped_before_it_is_sent_costs_nothing(monkeypatch):
+    from stateloop.engine.live import Live
+
+    begin_next = Live._begin_next
+
+    def begin_and_stop(live, run):
+        begin_next(live, run)
+        if run.steps and live._asking:
+            live.stop(0, interrupted=False)
+
+    monkeypatch.setattr(Live, "_begin_next", begin_and_stop)
+    run = Agent(tools=[refund], client=ScriptedModel([reply(call("refund", amount=1), usage=USAGE)])).run("go")
+    assert ([*Runs().events(run.id)][-1].type, run.usage.input_tokens) == ("request-dropped", 3_000)
+
+
 def test_what_a_broken_stream_has_used_counts(make, api):
     api.always(lambda request: sse(BEGUN))
     run = [*make(limits=Limits(max_cost=0.01)).stream("go")][-1]
