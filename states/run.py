@@ -110,8 +110,8 @@ class Call:
 
     @property
     def pending_id(self) -> str:
-        """What people decide it by. It changes with each retry, so that one decision cannot allow two."""
-        return self.retry_id or self.id
+        """What people decide it by. Each doubt after a retry has its own, so that one decision cannot allow two."""
+        return self.id if self.status == "gated" else self.retry_id or self.id
 
 
 @dataclass(slots=True)

@@ -150,7 +150,7 @@ def test_every_verb_on_one_run(api, store, monkeypatch):
     assert len(cli("show", "r", "--result", "e").stdout) == len("ValueError: \n") + 150_000
     assert (data("show", "r", "--step", "1")["steps"], data("list", "--state", "paused")[0]["id"]) == (1, "r")
     assert cli("export", "r", "app.py").returncode == 2
-    assert cli("export", "r", "-").stdout.startswith('{"stateloop":1')
+    assert cli("export", "r", "-").stdout.startswith('{"stateloop":2')
     assert data("pause", "r")["reason"] == "requested"
     assert data("deny", "r", "c", "--reason", "no")["pending"] == []
     assert data("limits", "r", "--max-cost", "5")["limits"]["max_cost"] == 5

@@ -66,7 +66,7 @@ def test_the_commands_links_verbs_and_event_types_in_the_docs_are_real():
                 verbs[verb].make_context(verb, arguments)
         for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text("utf-8").lower()
+            assert not anchor or f"#-{anchor}\n" in (page.parent / target).read_text("utf-8").lower().replace(" ", "-")
     assert all(f"`{verb}" in (ROOT / "docs/cli.md").read_text(encoding="utf-8") for verb in verbs)
     types = [kind.model_fields["type"].default for kind in events.AnyEvent.__args__]
     assert all(f"`{name}`" in (ROOT / "docs/store.md").read_text(encoding="utf-8") for name in types)
