@@ -158,7 +158,7 @@ def by_runs(url):
         def fill(tables):
             # Copies of that run, 100 an hour, so that a window holds as much in either store.
             for name, times in (("runs", ("created", "updated")), ("events", ("at",))):
-                columns = [column[1] for column in tables.execute(f"PRAGMA table_info({name})")]
+                columns = [column[1] for column in tables.execute(f"PRAGMA table_info({name})").fetchall()]
                 values = ["'r' || n" if c in ("id", "run") else f"{c} - n * 36" if c in times else c for c in columns]
                 tables.execute(
                     f"INSERT INTO {name} "
