@@ -45,7 +45,7 @@ def unsettled_keys(store: Store, children: list[str]) -> dict[str, str]:
     for child in children:
         with suppress(RunNotFound):  # It never started, or this is a copy of its parent alone.
             run = Reading(store, child).run
-            begun = [call for call in run.calls if call.status != "done" and (call.attempts or call.doubt)]
+            begun = [call for call in run.calls if call.status != "done" and call.may_have_run]
             keys |= unsettled_keys(store, run.books.abandoned_children + [call.child for call in begun if call.child])
             keys |= run.books.unsettled_keys
             for call in begun:

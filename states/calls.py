@@ -66,12 +66,11 @@ def note_asked(run: Run[Any], call: Call) -> None:
 def abandon_all(run: Run[Any], because: str) -> None:
     for call in run.calls:
         if call.status != "done":
-            begun = call.attempts or call.doubt
-            if begun:
+            if call.may_have_run:
                 keys.give_up(run, call)
             if call.child:
                 run.books.abandoned_children.append(call.child)
-            close(call, f"{MAY_HAVE_RUN if begun else NEVER_STARTED}: {because}.", is_error=True)
+            close(call, f"{MAY_HAVE_RUN if call.may_have_run else NEVER_STARTED}: {because}.", is_error=True)
 
 
 def orphan_all(run: Run[Any]) -> None:
@@ -103,7 +102,7 @@ def distrust_all(run: Run[Any], event: ev.Copied) -> None:
             continue
         gated = call.approved or call.status == "gated"
         call.approved = False
-        if call.attempts or call.doubt or (loaded and call.name not in run.setup.idempotent):
+        if call.may_have_run or (loaded and call.name not in run.setup.idempotent):
             call.status, call.doubt = "in-doubt", call.doubt or "copied"
             call.detail = call.detail or "The run that this one was copied from may have made the call"
             call.child, call.child_pending = None, ()

@@ -109,6 +109,10 @@ class Call:
     child_spent: Spent | None = None
 
     @property
+    def may_have_run(self) -> bool:
+        return bool(self.attempts or self.doubt)
+
+    @property
     def pending_id(self) -> str:
         """What people decide it by. Each doubt after a retry has its own, so that one decision cannot allow two."""
         return self.id if self.status == "gated" else self.retry_id or self.id

@@ -95,7 +95,7 @@ class Writer:
         self._jobs.put(job)
 
     def ask(self, change: Change | Advance, creates: bool = False) -> "asyncio.Future[Any]":
-        """`submit`, for a coroutine. Waking a loop costs a fifth of a quick commit, so a lone run waits for one."""
+        """`submit`, for a coroutine. A lone run waits here for a quick commit, which saves waking its loop."""
         loop = asyncio.get_running_loop()
         future = loop.create_future()
         outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
