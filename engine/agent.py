@@ -11,7 +11,11 @@ from ..states.errors import InvalidInput
 from ..states.limits import Limits
 from ..states.run import Json, Output, Run
 from ..tools.definition import Tool
-from . import blocking
+from .config import OnDoubt, SubAgent, make_spec
+from .driver import sync as blocking
+from .driver.session import Session
+from .driver.start import Order, submit
+from .driver.updates import Update
 from .inputs import (
     checked_content,
     checked_message,
@@ -21,13 +25,9 @@ from .inputs import (
     limit_changes,
     new_run_id,
 )
-from .model import Model
-from .orders import Order, submit
-from .runs import Runs
-from .session import Session
-from .spec import OnDoubt, SubAgent, make_spec
+from .model.client import Model
+from .runs.api import Runs
 from .store import Location
-from .updates import Update
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
@@ -60,7 +60,7 @@ class ReplayOptions(TypedDict, total=False):
 def _as_model(client: Any) -> Model | None:
     if client is None or isinstance(client, Model):
         return client
-    from .sdk import SdkModel
+    from .model.sdk import SdkModel
 
     return SdkModel(client)
 
@@ -147,7 +147,7 @@ class Agent(Generic[Output]):
         return blocking.call(self.areplay(recording, **options))
 
     async def areplay(self, recording: Recording, **options: Unpack[ReplayOptions]) -> Run[Output]:
-        from .replay import replay
+        from .replay.tape import replay
 
         return await replay(self.spec, self.runs.store, recording, **options)
 

@@ -6,8 +6,8 @@ from typing import Any, get_args
 from . import calls, history, keys
 from . import events as ev
 from .errors import IllegalTransition
+from .readiness import needs_message, waiting_reason
 from .run import LAST_ANSWER, Books, Content, Json, Run, Sent, Usage
-from .standing import needs_message, waiting_reason
 from .table import (
     AWAITING,
     DISPATCHING,

@@ -283,7 +283,7 @@ class Run(BaseModel, Generic[Output]):
 
     def explain(self) -> str:
         """Where the run stands, why, and the way on."""
-        from .standing import explanation
+        from .readiness import explanation
 
         return explanation(self, self._obstacle)
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from servers import Postgres, Temporal, postgres_programs
 
 from stateloop import Agent
-from stateloop.engine import model
+from stateloop.engine.model import client as model
 
 pytest.register_assert_rewrite("simulation")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)

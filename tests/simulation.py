@@ -9,10 +9,10 @@ from contextlib import suppress
 from helpers import turn
 
 from stateloop import Agent, InvalidDecision, Limits, RunBusy, ToolContext, tool
-from stateloop.engine import blocking
-from stateloop.engine.model import ApiError
-from stateloop.engine.orders import Order
-from stateloop.engine.session import Session
+from stateloop.engine.driver import sync as blocking
+from stateloop.engine.driver.session import Session
+from stateloop.engine.driver.start import Order
+from stateloop.engine.model.client import ApiError
 from stateloop.states import events
 from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 from stateloop.testing.crashes import Crashed, DyingStore

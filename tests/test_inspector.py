@@ -10,7 +10,7 @@ from helpers import by_turn, lines, start, until, write
 from playwright.sync_api import expect
 
 from stateloop import Agent, Limits, Runs
-from stateloop.engine import records
+from stateloop.engine.journal import reader as records
 from stateloop.testing import ScriptedModel, call, thinking
 from stateloop.tools import calculator
 from stateloop.web.conversation import conversation

@@ -12,7 +12,7 @@ from helpers import assert_replays, by_turn, cli, lines, python, start, until, w
 from PIL import Image
 
 from stateloop import Agent, InvalidInput, Limits, Runs, tool
-from stateloop.engine import compaction, prices
+from stateloop.engine.model import compaction, prices
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply, thinking
 
 TASK = "Read every page, and keep the codeword PELICAN."

@@ -8,8 +8,8 @@ import pytest
 from helpers import assert_replays, by_turn, contents, results, until
 
 from stateloop import Agent, InvalidDecision, InvalidInput, Limits, OutcomeUnknown, Runs, ToolContext, tool
-from stateloop.engine import live
-from stateloop.states.standing import is_outage
+from stateloop.engine.driver import scheduler as live
+from stateloop.states.readiness import is_outage
 from stateloop.testing import ScriptedModel, api_error, call
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -286,7 +286,7 @@ def test_a_message_just_after_a_cancel_revives_a_live_run_too(make):
 
 
 def test_a_stuck_predicate_means_ask_and_the_reply_is_saved_meanwhile(make, bank, monkeypatch):
-    monkeypatch.setattr("stateloop.engine.planner.PREDICATE_SECONDS", 0.1)
+    monkeypatch.setattr("stateloop.engine.driver.planner.PREDICATE_SECONDS", 0.1)
     steps = []
     stuck = tool(bank.refund, approval=lambda: steps.append(Runs().get("r").steps) or not bank.release.wait(60))
     assert make(call("refund", amount=1), tools=[stuck]).run("go", run_id="r").reason == "approval"

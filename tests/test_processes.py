@@ -180,7 +180,9 @@ def test_a_second_interrupt_does_not_wait_for_the_tool(api, spawn):
     api.always(by_turn(call("refund", order="a", hang=True), "ok"))
     write(
         "app.py",
-        APP.replace("    def note", "    import stateloop.engine.blocking as b; b.GRACE_SECONDS = 600\n    def note"),
+        APP.replace(
+            "    def note", "    import stateloop.engine.driver.sync as b; b.GRACE_SECONDS = 600\n    def note"
+        ),
     )
     driver = spawn("app.py", "r", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     until(lambda: lines("ledger"))

@@ -20,7 +20,7 @@ from stateloop import (
     ToolContext,
     tool,
 )
-from stateloop.engine import portable
+from stateloop.engine.runs import export as portable
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply, thinking
 
 ran = []

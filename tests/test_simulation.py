@@ -4,7 +4,7 @@ import os
 import pytest
 from simulation import crash_everywhere
 
-from stateloop.engine import journal
+from stateloop.engine.journal import lease as journal
 from stateloop.engine.store import open_store
 from stateloop.engine.store.sqlite import MemoryStore
 from stateloop.states.events import CallStarted

@@ -316,7 +316,7 @@ def test_what_a_dropped_stream_has_used_counts(api, kind):
 
 
 def test_a_request_that_is_dropped_before_it_is_sent_costs_nothing(monkeypatch):
-    from stateloop.engine.live import Live
+    from stateloop.engine.driver.scheduler import Live
 
     begin_next = Live._begin_next
 
@@ -348,12 +348,12 @@ def test_a_stream_of_pings_ends_with_the_runs_time(api, kind):
 
 
 def test_every_request_has_a_deadline(make, monkeypatch):
-    monkeypatch.setattr("stateloop.engine.asking.MAX_REQUEST_SECONDS", 1)
+    monkeypatch.setattr("stateloop.engine.driver.live_model.MAX_REQUEST_SECONDS", 1)
     assert [*make(Endless(), "ok").stream("go")][-1].output == "ok"
 
 
 def test_a_last_answer_has_a_deadline_too(make, monkeypatch):
-    monkeypatch.setattr("stateloop.engine.asking.MIN_LAST_ANSWER_SECONDS", 1)
+    monkeypatch.setattr("stateloop.engine.driver.live_model.MIN_LAST_ANSWER_SECONDS", 1)
     agent = make(Endless(), Endless(), "ok", limits=Limits(max_seconds=0.5))
     assert agent.run("go", run_id="r").reason == "max-seconds"
     assert [*agent.stream(run_id="r", last_answer=True)][-1].output == "ok"

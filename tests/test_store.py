@@ -11,7 +11,7 @@ from helpers import by_turn, cli, python, until, write
 from servers import PASSWORD, Postgres
 
 from stateloop import Agent, InvalidInput, Limits, RunBusy, RunExists, Runs, StoreError, tool
-from stateloop.engine import journal
+from stateloop.engine.journal import lease as journal
 from stateloop.engine.store import postgres as postgres_store
 from stateloop.testing import ScriptedModel, call, tool_results
 

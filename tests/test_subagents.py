@@ -5,7 +5,7 @@ import pytest
 from helpers import assert_replays, by_turn, cli, contents, lines, python, results, start, until, write
 
 from stateloop import Agent, InvalidDecision, InvalidTool, Limits, ReplayMismatch, Runs, ToolContext, tool
-from stateloop.engine import live
+from stateloop.engine.driver import scheduler as live
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply
 
 done = []

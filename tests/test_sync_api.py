@@ -43,7 +43,7 @@ def calling(function, **options):
 @pytest.mark.parametrize("thread", ["engine", "writer"])
 def test_the_collector_may_close_a_stream_on_any_thread(thread):
     source = """
-        from stateloop.engine import journal
+        from stateloop.engine.journal import lease as journal
 
         def collecting(function):
             return lambda *arguments, **options: gc.collect() * 0 or function(*arguments, **options)
@@ -82,7 +82,7 @@ def test_leaving_a_stream_does_not_wait_for_its_tool_and_loses_nothing():
 @pytest.mark.parametrize("inline", [False, True])
 @pytest.mark.parametrize("then", ["the reader comes back", "another resumes it", "it is paused"])
 def test_a_stream_that_nobody_reads_lets_go_of_its_run(monkeypatch, inline, then):
-    monkeypatch.setattr("stateloop.engine.live.READER_SECONDS", 0.1)
+    monkeypatch.setattr("stateloop.engine.driver.scheduler.READER_SECONDS", 0.1)
     effects = []
     agent = calling(lambda: effects.append(1), inline=inline)
     stream = agent.stream("go", run_id="r")

@@ -16,7 +16,7 @@ from helpers import assert_replays, contents, results
 from pydantic import BaseModel, Field
 
 from stateloop import Agent, InvalidTool, Tool, ToolContext, tool
-from stateloop.engine.planner import MAX_PARALLEL_CALLS
+from stateloop.engine.driver.planner import MAX_PARALLEL_CALLS
 from stateloop.testing import call, crash_at_every_step
 
 WEATHER = {

@@ -1,10 +1,10 @@
 """The public names."""
 
 from .engine.agent import Agent
-from .engine.originals import read_result
-from .engine.runs import RunInfo, Runs
-from .engine.timeline import Trace
-from .engine.updates import CallEnded, CallStarted, Discard, StateChanged, TextDelta, ThinkingDelta
+from .engine.driver.updates import CallEnded, CallStarted, Discard, StateChanged, TextDelta, ThinkingDelta
+from .engine.runs.api import RunInfo, Runs
+from .engine.runs.originals import read_result
+from .engine.runs.timeline import Trace
 from .states.errors import (
     AgentMismatch,
     IllegalTransition,

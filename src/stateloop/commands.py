@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from .engine.model import NOT_FOUND_HINT
+from .engine.model.client import NOT_FOUND_HINT
 from .engine.store import Store, is_default
 from .states.limits import room_to_go_on
 from .states.run import Run

@@ -32,10 +32,11 @@ def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
         stem += "-" + sha256(name.encode()).hexdigest()[:8]
 
     def use(agent: Any, prompt: Any, *, then: Any = None, redact: Any = True, **options: Any) -> Any:
-        from .engine import blocking, portable
+        from .engine.driver import sync as blocking
         from .engine.inputs import checked_content
-        from .engine.replay import replay
-        from .engine.timeline import trace_of
+        from .engine.replay.tape import replay
+        from .engine.runs import export as portable
+        from .engine.runs.timeline import trace_of
 
         number = next(uses)
         path = request.path.parent / "recordings" / request.path.stem / f"{stem}{f'.{number}' * (number > 1)}.jsonl"

@@ -4,8 +4,8 @@ import json
 import time
 from typing import Any
 
-from .engine.records import Moment
-from .engine.runs import RunInfo
+from .engine.journal.reader import Moment
+from .engine.runs.api import RunInfo
 from .states import events as ev
 from .states.history import describe_all
 

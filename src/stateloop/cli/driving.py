@@ -103,7 +103,7 @@ def resume(
     arguments = locals()
     import asyncio
 
-    from ..engine import blocking
+    from ..engine.driver import sync as blocking
 
     if everything == (run_id is not None) or (everything and (message or last_answer)):
         raise InvalidInput("Give one run id, or --all with no --message or --last-answer.")

@@ -72,7 +72,7 @@ def show(
 ) -> None:
     """Print a run's timeline."""
     from ..commands import Commands
-    from ..engine.timeline import up_to_step
+    from ..engine.runs.timeline import up_to_step
     from ..story import activity
     from .reports import Timeline, print_run_json, print_totals, print_ways_on
     from .terminal import say, say_json
@@ -134,8 +134,8 @@ def diff(
     as_json: o.AsJson = False,
 ) -> None:
     """Show where two runs part. Exits with 1 if they do."""
-    from ..engine import portable
-    from ..engine.comparing import parting
+    from ..engine.runs import export as portable
+    from ..engine.runs.diff import parting
     from .terminal import say, say_json
 
     runs = o.runs_in(store)

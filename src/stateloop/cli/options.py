@@ -13,7 +13,7 @@ from typer import Argument, Option
 from ..states.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from ..engine.runs import Runs
+    from ..engine.runs.api import Runs
     from ..states.limits import Limits
 
 app = typer.Typer(
@@ -51,7 +51,7 @@ UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"
 
 
 def runs_in(store: str | None) -> "Runs":
-    from ..engine.runs import Runs
+    from ..engine.runs.api import Runs
 
     return Runs(store)
 

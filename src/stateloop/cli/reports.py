@@ -6,16 +6,16 @@ from datetime import datetime
 from typing import Any
 
 from ..commands import Commands
-from ..engine.controls import unread_around
-from ..engine.records import Moment, moments
-from ..engine.runs import Runs
+from ..engine.driver.updates import call_ended, trigger_of
+from ..engine.journal.reader import Moment, moments
+from ..engine.runs.api import Runs
+from ..engine.runs.controls import unread_around
 from ..engine.store import Store
-from ..engine.updates import call_ended, trigger_of
 from ..states import events as ev
 from ..states import history
 from ..states.errors import RunNotFound
+from ..states.readiness import is_decided
 from ..states.run import Run
-from ..states.standing import is_decided
 from ..states.table import FINISHED
 from ..story import as_json, duration, money, narrate, plural, shorten, user_words
 from .terminal import COLOURS, DIM, say, say_json

@@ -8,7 +8,7 @@ from . import options as o
 from .options import app
 
 if TYPE_CHECKING:
-    from ..engine.runs import Runs
+    from ..engine.runs.api import Runs
     from ..states.run import Run
 
 By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
@@ -16,7 +16,7 @@ By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
 
 def report(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
     from ..commands import Commands
-    from ..states.standing import needs_message
+    from ..states.readiness import needs_message
     from .reports import print_run_json, print_unread, print_ways_on
     from .terminal import note, say
 

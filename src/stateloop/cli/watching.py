@@ -12,11 +12,11 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 from ..commands import Commands
-from ..engine import updates
 from ..engine.agent import Agent
-from ..engine.blocking import resume_hint
+from ..engine.driver import updates
+from ..engine.driver.sync import resume_hint
 from ..engine.inputs import checked_arguments
-from ..engine.runs import Runs
+from ..engine.runs.api import Runs
 from ..states.errors import InvalidDecision, InvalidInput
 from ..states.history import describe_all
 from ..states.run import Pending, Run

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from ..engine.records import moments
+from ..engine.journal.reader import moments
 from ..states import events as ev
 from ..states.history import describe_all, text_of
 from ..story import as_json, narrate, plural, shorten, user_words

@@ -19,11 +19,11 @@ from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..engine.agent import Agent
-from ..engine.orders import Order
-from ..engine.session import Session
+from ..engine.driver.session import Session
+from ..engine.driver.start import Order
 from ..engine.store.base import Connection
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
-from ..states.standing import is_outage
+from ..states.readiness import is_outage
 from ..tools.threads import in_thread
 from .workflow import ACTIVITY, HEARTBEAT_TIMEOUT, Advance
 

@@ -7,7 +7,7 @@ from itertools import chain, count
 from typing import Any
 
 from ..engine.agent import Agent, Prompt
-from ..engine.model import Model, OnDelta, Request
+from ..engine.model.client import Model, OnDelta, Request
 from ..engine.store import Store
 from ..engine.store.base import Connection
 from ..engine.store.sqlite import MemoryStore

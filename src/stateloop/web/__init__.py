@@ -9,7 +9,7 @@ from typing import Any
 import uvicorn
 
 from ..engine.agent import Agent
-from ..engine.runs import Runs
+from ..engine.runs.api import Runs
 from ..states.errors import InvalidInput
 from .guard import Guard
 from .pages import Inspector

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..engine.inputs import checked_arguments
-from ..engine.runs import Runs
+from ..engine.runs.api import Runs
 from ..states.errors import InvalidInput
 from ..states.limits import Limits
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..engine.records import Moment, moments_near
+from ..engine.journal.reader import Moment, moments_near
 from ..engine.store import Store
 from ..states import events as ev
 from ..states import history

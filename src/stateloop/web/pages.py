@@ -21,13 +21,13 @@ from starlette.staticfiles import StaticFiles
 from .. import story
 from ..commands import Commands
 from ..engine.agent import Agent
-from ..engine.controls import unread_around
-from ..engine.orders import Order
-from ..engine.runs import RunInfo, Runs
-from ..engine.session import Session
+from ..engine.driver.session import Session
+from ..engine.driver.start import Order
+from ..engine.runs.api import RunInfo, Runs
+from ..engine.runs.controls import unread_around
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
 from ..states.limits import room_to_go_on
-from ..states.standing import can_go_on, needs_message
+from ..states.readiness import can_go_on, needs_message
 from ..states.table import PAUSED, State
 from ..tools.values import inert
 from . import pictures

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..diagrams import machine
-from ..engine.stats import Figures
+from ..engine.runs.stats import Figures
 from ..states.run import Run
 from ..states.table import AWAITING, CAPPED, DISPATCHING, FAILED, FINISHED, PAUSED
 

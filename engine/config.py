@@ -1,0 +1,211 @@
+"""An agent's configuration, checked and split into what is saved with a run and what never is."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from ..states.errors import InvalidInput, InvalidTool, explain
+from ..states.history import text_of
+from ..states.limits import Limits
+from ..states.run import Json, Run, Setup
+from ..states.table import END
+from ..tools import schemas
+from ..tools.definition import Options, Tool, Toolbox
+from ..tools.threads import in_thread
+from ..tools.values import plain
+from .inputs import checked_content, checked_name, limit_changes
+from .model.client import Model
+from .redaction import secrets_in
+
+OnDoubt = Literal["pause", "tell-model"]
+MAX_AGENT_DEPTH = 5
+# Taken from the live agent at each request, because they can hold credentials.
+UNSAVED_PARAMS = ("extra_headers", "extra_query", "fallback_credit_token")
+REFUSED_PARAMS = {
+    "model": "use Agent(model=)",
+    "system": "use Agent(system=)",
+    "tools": "use Agent(tools=)",
+    "max_tokens": "use Limits(max_tokens=)",
+    "messages": "pass the prompt to run()",
+    "stream": "use agent.stream()",
+    "thread": "the journal holds the history",
+    "compaction": "it would make every reply a summary; use context_management, or the default compaction",
+    "extra_body": "put its fields in params itself",
+    "timeout": "set it on the client",
+    "api_key": "set it on the client",
+}
+
+
+@dataclass
+class Spec:
+    name: str | None
+    setup: Setup
+    limits: Limits
+    tools: dict[str, Tool[..., Any]]
+    on_doubt: OnDoubt
+    live_params: Json
+    parse: Callable[[str], Any] | None
+    model: Model | None
+    deps: Callable[[Run[Any]], Any] | None
+    _default_model: Model | None = None
+    _offered: tuple[Setup, set[Any]] | None = None
+
+    async def default_model(self) -> Model:
+        def load() -> Model:
+            from .model.sdk import default_model
+
+            return default_model()
+
+        self._default_model = self._default_model or await in_thread(load)  # Importing the SDK takes over a second.
+        return self._default_model
+
+    def offered(self, setup: Setup) -> set[Any]:
+        """The names of the tools in a run's saved set-up."""
+        known = self._offered
+        if known is None or known[0] is not setup:
+            known = self._offered = setup, {definition.get("name") for definition in setup.tools}
+        return known[1]
+
+    def secrets(self) -> tuple[str, ...]:
+        """The credentials of this agent and its sub-agents."""
+        found: list[str] = []
+        for spec in self.family():
+            live, servers = spec.live_params, spec.live_params.get("mcp_servers", ())
+            found += secrets_in(live, live.get("extra_headers", {}), live.get("extra_query", {}), *servers)
+            found += [server["url"] for server in servers if server.get("url")]
+            found += [key for model in (spec.model, spec._default_model) if model for key in model.secrets]
+        return tuple(found)
+
+    def family(self) -> list["Spec"]:
+        children = [tool.spec for tool in self.tools.values() if isinstance(tool, SubAgent)]
+        return [self, *[member for child in children for member in child.family()]]
+
+    def depth(self) -> int:
+        return 1 + max((t.spec.depth() for t in self.tools.values() if isinstance(t, SubAgent)), default=0)
+
+    def passes_on_deps(self) -> bool:
+        """Whether any tool would be given this agent's `deps`."""
+        return any(
+            tool.spec.deps is None and tool.spec.passes_on_deps() if isinstance(tool, SubAgent) else tool.takes_context
+            for tool in self.tools.values()
+        )
+
+    def parser_for(self, run: Run[Any]) -> Callable[[str], Any] | None:
+        """A run that was started for text stays a run for text."""
+        return self.parse if _answer_format(run.setup) else None
+
+    def checks_answer(self, run: Run[Any], reply: Json) -> bool:
+        """Only against the type that the model is held to. Under an earlier one, no correction could succeed."""
+        is_answer = run.purpose != "summary" and reply.get("stop_reason") in END
+        return is_answer and self.parse is not None and _answer_format(run.setup) == _answer_format(self.setup)
+
+    def why_invalid(self, reply: Json) -> str | None:
+        """What is wrong with a typed answer. It runs the user's validators, which may take any time."""
+        try:
+            if self.parse:
+                self.parse(text_of(reply["content"]))
+        except Exception as error:
+            why: str = plain(explain(error) if isinstance(error, ValidationError) else repr(error))
+            return why[:2_000]
+        return None
+
+
+def _answer_format(setup: Setup) -> Any:
+    return (setup.params.get("output_config") or {}).get("format")
+
+
+class SubAgent(Tool[..., Any]):
+    """An agent as a tool. The engine drives it as a run of its own, so its function is never called."""
+
+    def __init__(self, spec: Spec, name: str, description: str, options: Options) -> None:
+        if spec.depth() >= MAX_AGENT_DEPTH:
+            raise InvalidTool(f"Tool {name!r} cannot be used: agents may nest {MAX_AGENT_DEPTH} deep at most.")
+
+        def delegate(task: str) -> None:
+            raise InvalidTool(f"{name} is a sub-agent. Give it to an Agent as it is, with options set by as_tool().")
+
+        task = {
+            "type": "string",
+            "pattern": r"\S",
+            "description": "The whole task; the agent sees nothing else.",
+        }
+        schema = {
+            "type": "object",
+            "properties": {"task": task},
+            "required": ["task"],
+            "additionalProperties": False,
+        }
+        super().__init__({"name": name, "description": description, "input_schema": schema}, delegate, **options)
+        self.spec = spec
+
+
+def make_spec(
+    *,
+    model: str,
+    tools: Iterable[Any],
+    system: Any,
+    name: str | None,
+    client: Model | None,
+    limits: Limits | None,
+    params: Json | None,
+    output_type: Any,
+    on_doubt: OnDoubt,
+    deps: Callable[[Run[Any]], Any] | None,
+) -> Spec:
+    if deps is not None and not callable(deps):
+        raise InvalidInput("An agent's `deps` is a function of the run, such as `deps=lambda run: database`.")
+    if on_doubt not in ("pause", "tell-model"):
+        raise InvalidInput(f"on_doubt must be 'pause' or 'tell-model', not {on_doubt!r}.")
+    if callable(tools) or isinstance(tools, dict | str):
+        raise InvalidInput("`tools` must be a list, even of one tool.")
+    toolbox = Toolbox(tools)
+    live = _checked_params(params or {})
+    saved = {key: value for key, value in live.items() if key not in UNSAVED_PARAMS}
+    if "mcp_servers" in saved:
+        saved["mcp_servers"] = [_without_credentials(server) for server in saved["mcp_servers"]]
+    parse = None
+    if output_type not in (None, str):
+        schema, parse = _typed(output_type)
+        saved["output_config"] = saved.get("output_config", {}) | {"format": {"type": "json_schema", "schema": schema}}
+    has_system = system.strip() if isinstance(system, str) else system
+    setup = Setup(
+        model=checked_name("The model", model),
+        system=checked_content("The system prompt", system) if has_system else None,
+        tools=toolbox.definitions,
+        params=saved,
+        idempotent=[tool.name for tool in toolbox.tools.values() if tool.idempotent],
+    )
+    name = None if name is None else checked_name("An agent's name", name)
+    return Spec(name, setup, Limits(**limit_changes(limits)), toolbox.tools, on_doubt, live, parse, client, deps)
+
+
+def _checked_params(params: Json) -> Json:
+    for key, instead in REFUSED_PARAMS.items():
+        if key in params:
+            raise InvalidInput(f"params cannot set {key!r}: {instead}.")
+    try:
+        checked: Json = plain(params)
+    except ValueError as error:
+        raise InvalidInput(f"params must be JSON data: {error}.") from None
+    if isinstance(checked.get("betas"), str):
+        checked["betas"] = checked["betas"].split(",")
+    return checked
+
+
+def _without_credentials(server: Json) -> Json:
+    """Tokens also turn up in a URL's path, query and user part, so only its host is kept."""
+    host = urlsplit(server.get("url", "")).netloc.rpartition("@")[2]
+    return {key: value for key, value in server.items() if key not in ("authorization_token", "url")} | {"host": host}
+
+
+def _typed(output_type: Any) -> tuple[Json, Callable[[str], Any]]:
+    try:
+        if isinstance(output_type, dict | str):
+            raise ValueError("give a type, such as a pydantic model")
+        adapter = TypeAdapter(output_type)
+        return schemas.to_strict(adapter.json_schema()), adapter.validate_json
+    except (ValueError, PydanticUserError) as error:
+        raise InvalidInput(f"output_type {output_type!r} cannot be used: {str(error).splitlines()[0]}") from None

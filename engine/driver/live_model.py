@@ -1,0 +1,134 @@
+"""One request to the model, from its start to the event that says how it ended and what it cost."""
+
+import asyncio
+import time
+from typing import Any, Literal
+
+from ...states import events as ev
+from ...states import history
+from ...states.limits import seconds_left
+from ...states.run import Json, Run, Spent
+from ...tools.threads import in_thread
+from ...tools.values import well_formed
+from ..config import Spec
+from ..model import compaction, prices
+from ..model.client import ApiError, Model, Request
+from ..model.request import Context
+from ..redaction import masker
+from .updates import Listener, TextDelta, ThinkingDelta
+
+MAX_ERROR_CHARS = 1_200
+# The API ends a request after an hour, so one that is still open has been lost on the way.
+MAX_REQUEST_SECONDS = 3_660.0
+MIN_LAST_ANSWER_SECONDS = 60.0
+
+
+class Asker:
+    """A run's requests, one at a time."""
+
+    def __init__(self, spec: Spec, model: Model, listener: Listener | None) -> None:
+        self._spec = spec
+        self._model = model
+        self._listener = listener
+        self.context = Context(spec.live_params)
+        self._open: tuple[Request, str] | None = None
+        """The request whose usage no event has carried yet, and its model."""
+        self._deadline: asyncio.Timeout | None = None
+        self._latest = 0.0
+        """On the loop's clock: when the open request ends, whatever the run's limits."""
+
+    async def ask(self, run: Run[Any]) -> ev.Event:
+        if seconds_left(run, time.time()) <= 0:
+            return ev.RequestDropped()
+        longest = _longest_request(run)
+        self._latest = asyncio.get_running_loop().time() + longest
+        try:
+            async with asyncio.timeout(None) as deadline:
+                self._deadline = deadline
+                self.keep_to(run)
+                reply, seconds = await self._send(run)
+        except ApiError as error:
+            return self._failure(run, error)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            if deadline.when() != self._latest:
+                return self.dropped()
+            return self._failure(run, ApiError("passing", f"no whole reply came in {longest:,.0f} s"))
+        finally:
+            self._deadline = None
+        is_typed = self._spec.checks_answer(run, reply)
+        invalid = await in_thread(self._spec.why_invalid, reply) if is_typed else None
+        self._open = None  # The reply's own event carries its usage.
+        cost, savings = prices.price(reply, run.setup.model)
+        return ev.Replied(
+            message=reply,
+            seconds=seconds,
+            cost=cost,
+            cache_savings=savings,
+            invalid=invalid,
+            call_ids=_new_call_ids(run, reply),
+        )
+
+    async def _send(self, run: Run[Any]) -> tuple[Json, float]:
+        began = time.perf_counter()
+        listening = self._listener is not None and run.purpose != "summary"
+        request = self.context.request(run, listening)
+        self._open = request, run.setup.model
+        reply = await self._model.send(request, self._on_delta if listening else None)
+        request.so_far = lambda: reply
+        return reply, round(time.perf_counter() - began, 6)
+
+    def keep_to(self, run: Run[Any]) -> None:
+        """End the open request when the run's time is up, by its limits as they are now."""
+        if self._deadline and not self._deadline.expired():
+            now = asyncio.get_running_loop().time()
+            self._deadline.reschedule(min(self._latest, now + seconds_left(run, time.time())))
+
+    def dropped(self) -> ev.RequestDropped:
+        return ev.RequestDropped(spent=self._unsaved_usage())
+
+    def _unsaved_usage(self) -> Spent | None:
+        """What the API has reported of a request whose reply will not be saved. It is billed all the same."""
+        opened, self._open = self._open, None
+        part = opened[0].so_far() if opened else None
+        if not (opened and part):
+            return None
+        cost, savings = prices.price(part, opened[1])
+        return Spent(history.billed_usage(part), cost, savings or 0.0, 0.0)
+
+    def _failure(self, run: Run[Any], error: ApiError) -> ev.RequestFailed:
+        tokens, window = error.sizes()
+        if error.kind == "too-long" and window is None:
+            tokens = int(compaction.tokens_in(run, self.context)) + 1
+            window = tokens * 3 // 4 + 1
+        # Gateways and HTTP libraries quote credentials in their errors.
+        secrets = (*self._spec.secrets(), *self._model.secrets)
+        return ev.RequestFailed(
+            kind=error.kind,
+            error=well_formed(masker((), secrets)(str(error))[:MAX_ERROR_CHARS]),
+            request_id=error.request_id and well_formed(error.request_id),
+            retry_in=error.retry_in(run.books.api_errors),
+            tokens=tokens,
+            window=window,
+            spent=self._unsaved_usage(),
+        )
+
+    def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
+        if self._listener:
+            self._listener.add(TextDelta(well_formed(text)) if kind == "text" else ThinkingDelta(well_formed(text)))
+
+
+def _longest_request(run: Run[Any]) -> float:
+    """A last answer is past the run's time already, so it gets that much again."""
+    if run.books.last_answer and run.limits.max_seconds:
+        return min(MAX_REQUEST_SECONDS, max(run.limits.max_seconds, MIN_LAST_ANSWER_SECONDS))
+    return MAX_REQUEST_SECONDS
+
+
+def _new_call_ids(run: Run[Any], reply: Json) -> dict[int, str] | None:
+    """Some models use an id again. A decision that is repeated from a stale view must not find a new call under it."""
+    if not (asked := run.books.asked_ids):
+        return None
+    ids = [block["id"] for block in history.to_echo(reply["content"]) if block["type"] == "tool_use"]
+    return {at: f"{call_id}~{run.steps + 1}.{at}" for at, call_id in enumerate(ids) if call_id in asked} or None

@@ -1,0 +1,46 @@
+"""The one loop. Starting, resuming, recovering, replaying and a fleet worker all run this."""
+
+from typing import Any, Protocol
+
+from ...states import events as ev
+from ...states.run import Run
+from .planner import Planner
+
+
+class Log(Protocol):
+    """The journal of a live run, or the recording that a replay is checked against."""
+
+    run: Run[Any]
+
+    def record(self, event: ev.Event) -> None: ...
+
+    async def commit(self, release: bool = False) -> bool: ...
+
+
+class World(Protocol):
+    """The model and the tools, or what they did when they were recorded."""
+
+    def may_decide(self, run: Run[Any]) -> bool:
+        """False while something under way has to end first."""
+
+    def is_leaving(self, run: Run[Any]) -> bool:
+        """True when the driver is to stop although the run could go on."""
+
+    async def act(self, run: Run[Any]) -> list[ev.Event]:
+        """Begin the effects that the state calls for, and wait until there is something to say."""
+
+
+async def drive(log: Log, planner: Planner, world: World) -> Run[Any]:
+    """Decide, save, act, record. No effect begins before the decision to begin it is on disk."""
+    while True:
+        if world.may_decide(log.run):
+            while decisions := planner.due(log.run):
+                for decision in decisions:
+                    log.record(decision)
+        leaving = log.run.at_rest or world.is_leaving(log.run)
+        if not await log.commit(release=leaving):
+            continue  # Someone else wrote first, so decide again in the light of it.
+        if leaving:
+            return log.run
+        for event in await world.act(log.run):
+            log.record(event)

@@ -1,0 +1,227 @@
+"""What a caller asked for: whether this agent may do it, and the events that say so."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...states import events as ev
+from ...states import history
+from ...states.errors import AgentMismatch, InvalidInput, RunExists, RunNotFound, ToolMismatch
+from ...states.limits import limit_reached
+from ...states.readiness import can_go_on, is_outage, needs_message
+from ...states.run import Call, Content, Json, Run
+from ...states.table import CAPPED
+from ...tools import schemas
+from ...tools.loops import call_users
+from ...tools.values import describe_error
+from ..config import Spec, SubAgent
+from ..journal.reader import Reading, insert, stamped, taken, to_entries
+from ..model import prices
+from ..store import Store
+from . import follow_ups as repeats
+from . import tracing
+from .planner import screen
+from .recovery import crashes_of
+
+
+@dataclass
+class Order:
+    """What the caller asked for. With a prompt it starts a run, or runs the same one again."""
+
+    run_id: str
+    prompt: Content | None = None
+    message: Content | None = None
+    message_id: str | None = None
+    limits: Json = field(default_factory=dict)
+    adopt: bool = False
+    last_answer: bool = False
+    deps: Any = None
+    parent: str | None = None
+    unattended: bool = False
+    """No person asked for this resume, so it must not undo a pause or repeat a failure."""
+    after_outage: bool = False
+    recovery: asyncio.Lock | None = None
+    """Given where runs are recovered in bulk, which counts their crashes. Last tries take turns on it."""
+    inherited_keys: dict[str, str] = field(default_factory=dict)
+    """For a sub-agent: its parent's unsettled keys."""
+
+
+def first_events(spec: Spec, order: Order, submitted: bool = False) -> list[ev.Event]:
+    check_priced(spec, spec.setup.model, spec.limits.changed(order.limits).max_cost)
+    started = ev.Started(
+        run_id=order.run_id,
+        agent=spec.name,
+        parent=order.parent,
+        submitted=submitted or None,
+        nonce=secrets.token_hex(12),
+        window=prices.window_of(spec.setup.model),
+        limits=spec.limits,
+        setup=spec.setup,
+        prompt=order.prompt or "",
+        has_deps=(_has_deps(spec, order) and not submitted) or None,
+        unsettled_keys=order.inherited_keys or None,
+    )
+    return [started, ev.Resumed(limits=order.limits)] if order.limits else [started]
+
+
+def submit(spec: Spec, store: Store, order: Order) -> None:
+    """Save a run with no driver. Submitting the same one again changes nothing."""
+    if spec.name is None:
+        raise InvalidInput("Workers find an agent's runs by its name. Give it one: Agent(name=...).")
+    run, entries = to_entries(stamped(first_events(spec, order, submitted=True)))
+    if not store.write(partial(insert, run, entries)):
+        try:
+            check_same_run(spec, order, Reading(store, order.run_id).run)
+        except RunNotFound:
+            raise taken(store, order.run_id) from None
+
+
+def check_priced(spec: Spec, model: str, max_cost: float | None) -> None:
+    if max_cost is None:
+        return
+    for name in (model, *[child.setup.model for child in spec.family()[1:]]):
+        if not prices.is_priced(name):
+            raise InvalidInput(
+                f"max_cost cannot be enforced, because the price of {name!r} is not known. "
+                "Use max_total_tokens instead, or upgrade genai-prices."
+            )
+
+
+def check_same_run(spec: Spec, order: Order, run: Run[Any]) -> None:
+    if order.prompt is not None and (order.prompt, order.parent) != (run.prompt, run.parent):
+        raise RunExists(f"Run {run.id!r} was started with another prompt. Use a new id, or resume it with a message.")
+    if run.agent != spec.name:
+        raise AgentMismatch(
+            f"Run {run.id!r} belongs to the agent named {run.agent!r}, and this one is named {spec.name!r}. "
+            "Resume it with the agent that started it."
+        )
+    if run.books.redacted:
+        raise AgentMismatch(
+            f"Run {run.id!r} was loaded from a redacted export, so it can be read and replayed but not resumed. "
+            "Export the original with redact=False."
+        )
+
+
+def _has_deps(spec: Spec, order: Order) -> bool:
+    return order.deps is not None or spec.deps is not None
+
+
+def _check_deps(spec: Spec, order: Order, run: Run[Any]) -> None:
+    if run.books.has_deps and not _has_deps(spec, order) and spec.passes_on_deps():
+        raise AgentMismatch(
+            f"Run {run.id!r} was given deps, and its tools would now get none. Pass deps= again, or have the agent "
+            "build them with Agent(deps=function), which the CLI, the inspector and workers use too."
+        )
+
+
+async def deps_for(spec: Spec, given: Any, run: Run[Any]) -> Any:
+    if given is not None or spec.deps is None:
+        return given
+    try:
+        return await call_users(partial(spec.deps, run))
+    except Exception as error:
+        raise AgentMismatch(
+            f"The agent's deps function failed for run {run.id!r}, so nothing was run: {describe_error(error)}. "
+            "Mend that, then resume the run."
+        ) from error
+
+
+def _why_unusable(spec: Spec, run: Run[Any], call: Call) -> str | None:
+    """What today's code has against a call that the saved tool would have taken."""
+    definition = next((saved for saved in run.setup.tools if saved.get("name") == call.name), None)
+    if definition is None or definition in spec.setup.tools or schemas.problem_with(definition, call.input):
+        return None
+    if call.child and not isinstance(spec.tools.get(call.name), SubAgent):
+        return "It is no longer a sub-agent."
+    return screen(spec, run, call, may_block=True).problem
+
+
+def _check_open_calls(spec: Spec, run: Run[Any]) -> None:
+    """A call is not quietly failed because the code has changed."""
+    for call in run.calls:
+        will_run = call.status == "queued" or call.child or call.name in run.setup.idempotent
+        if call.status not in ("done", "gated") and will_run and (problem := _why_unusable(spec, run, call)):
+            raise ToolMismatch(
+                f"Run {run.id!r} has an open call to {call.name} ({call.id}) that this agent cannot make. {problem} "
+                "Resume it with the earlier tool, or with adopt=True to give the model an error instead."
+            )
+
+
+def obstacle(spec: Spec, run: Run[Any]) -> str | None:
+    """The way on, where approving a call would lead nowhere."""
+    for call in run.calls:
+        if call.status == "gated" and _why_unusable(spec, run, call):
+            return (
+                f"This agent can no longer make the call to {call.name}. Deny it, resume with the earlier tool, "
+                "or resume with adopt=True to give the model an error instead"
+            )
+    return None
+
+
+class Findings(NamedTuple):
+    """What a resume learns from outside the run's own journal."""
+
+    is_repeat: bool
+    """The run has had the order's message before."""
+    driver_died: bool
+    unsettled_keys: dict[str, str] | None
+    """Those of the sub-agents that the run has given up, if there are any."""
+
+
+def resuming_events(spec: Spec, order: Order, run: Run[Any], findings: Findings) -> list[ev.Event]:
+    """Empty if the order would change nothing."""
+    is_repeat = findings.is_repeat
+    if order.last_answer and run.state != CAPPED and not run.books.last_answer and not is_repeat:
+        raise InvalidInput(f"Only a capped run can be asked for a last answer. {run.explain()}")
+    if order.unattended and not (can_go_on(run) or (order.after_outage and is_outage(run))):
+        return []
+    message = None if is_repeat else order.message
+    agent_limits = spec.limits if order.prompt is not None else None
+    same_limits = (agent_limits or run.limits).changed(order.limits) == run.limits
+    resumed = ev.Resumed(
+        agent_limits=agent_limits,
+        limits=order.limits or None,
+        message=message,
+        message_id=order.message_id if message else None,
+        aside=(message is not None and not repeats.is_scripted(run)) or None,
+        last_answer=None if is_repeat else _last_answer(order, run),
+        has_deps=(_has_deps(spec, order) and not run.books.has_deps) or None,
+        crashes=(crashes_of(run, findings.driver_died) or None) if order.recovery else None,
+        unsettled_keys=findings.unsettled_keys,
+    )
+    events: list[ev.Event] = [resumed]
+    if order.adopt and run.setup != spec.setup:
+        events.insert(0, _adoption(spec, run))
+    elif not order.adopt:
+        _check_open_calls(spec, run)
+    waits = run.reason == "approval" and any(call.status == "gated" for call in run.calls)
+    capped = run.state == CAPPED and limit_reached(run) is not None
+    is_asked = len(events) > 1 or message or resumed.last_answer or order.unattended
+    if not is_asked and (needs_message(run) or (same_limits and (waits or capped))):
+        return []
+    _check_deps(spec, order, run)
+    return events
+
+
+def _last_answer(order: Order, run: Run[Any]) -> bool | None:
+    """One that is still owed is called off when the user has more to say, or more to spend."""
+    if order.last_answer:
+        return True
+    goes_on = order.message or run.unread or run.limits.changed(order.limits) != run.limits
+    return False if run.books.last_answer and goes_on else None
+
+
+def _adoption(spec: Spec, run: Run[Any]) -> ev.Adopted:
+    old, new = run.setup, spec.setup
+    if run.books.server_calls and old.tools != new.tools:
+        raise AgentMismatch(
+            f"Run {run.id!r} is in the middle of a server tool's call, and the API allows no change of tools "
+            "there. Resume it once without adopt."
+        )
+    unbound = (old.model, old.system, old.tools) != (new.model, new.system, new.tools)
+    dropped = history.count_thinking(run.messages) if unbound else 0
+    if dropped:
+        tracing.log.warning("Run %s adopts a new set-up and drops %d thinking blocks", run.id, dropped)
+    return ev.Adopted(setup=new, window=prices.window_of(new.model), dropped_thinking=dropped)

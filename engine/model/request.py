@@ -1,0 +1,129 @@
+"""The live context as bytes. Each message is encoded once, and requests are put together from the pieces."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from ...states import history
+from ...states.run import Json, Run
+from .client import ApiError, Request
+
+MAX_PLAIN_TOKENS = 21_333  # Above this the SDK's ten-minute timeout may cut a request that does not stream.
+MAX_CACHE_MARKS = 4
+CACHE_MARK = b'"cache_control":'
+PART_BYTES = 256_000
+# An image costs about this much context, in the bytes of text that it equals, whatever its own size.
+IMAGE_WEIGHT = 10_000
+SUMMARY_REQUEST = (
+    "The conversation above is about to be replaced by a summary, and the task itself will be shown again. "
+    "Write that summary, in at most {words} words and without calling tools: what has been done, every "
+    "action that must not be repeated, the facts, names and figures that are still needed, and what remains."
+)
+
+
+def media_in(content: Any) -> list[Json]:
+    found = []
+    for block in content if isinstance(content, list) else ():
+        if block["type"] in ("image", "document"):
+            found.append(block)
+        elif block["type"] == "tool_result":
+            found += media_in(block.get("content"))
+    return found
+
+
+def clipped(messages: list[Json], chars: int) -> list[Json]:
+    """The messages as one user message of plain text, each block cut to `chars`."""
+    lines = [
+        f"{message['role']}: {text if len(text) <= chars else text[:chars] + ' [cut]'}"
+        for message in history.without_thinking(messages)
+        for text in map(history.describe, history.blocks_of(message["content"]))
+    ]
+    return [history.user("\n".join(["A transcript of the conversation:", *lines]))]
+
+
+class Context:
+    def __init__(self, live_params: Json) -> None:
+        self._live_params = live_params
+        self._messages: list[Json] | None = None
+        self._head: tuple[Any, Any, bytes] = (None, None, b"")
+
+    def sync(self, run: Run[Any]) -> None:
+        if run.messages is not self._messages:
+            self._messages = run.messages
+            self._parts: list[bytes] = []
+            self.weights = [0]
+            """The running total of bytes before each message, with media at its cost in context."""
+            self.bytes = self.media = self._marks = 0
+        for message in run.messages[len(self.weights) - 1 :]:
+            self._add(message)
+
+    def _add(self, message: Json) -> None:
+        data = (b"," if self._parts else b"") + to_json(message)
+        if self._parts and len(self._parts[-1]) < PART_BYTES:
+            self._parts[-1] += data
+        else:
+            self._parts.append(data)
+        weight = len(data)
+        for block in media_in(message["content"]):
+            source = block.get("source") or {}
+            if source.get("type") in ("base64", "url", "file"):
+                size = len(source.get("data", ""))
+                weight += (IMAGE_WEIGHT if block["type"] == "image" else max(IMAGE_WEIGHT, size // 10)) - size
+                self.media += 1
+        self.weights.append(self.weights[-1] + weight)
+        self.bytes += len(data)
+        self._marks += data.count(CACHE_MARK)
+
+    def request(self, run: Run[Any], wants_deltas: bool) -> Request:
+        self.sync(run)
+        stream = wants_deltas or run.limits.max_tokens > MAX_PLAIN_TOKENS
+        key = (run.limits.max_tokens, run.purpose, run.books.container, stream, self._marks)
+        if self._head[0] is not run.setup or self._head[1] != key:
+            self._head = run.setup, key, to_json(self._fields(run, stream))[:-1] + b',"messages":['
+        parts = self._parts if run.purpose != "summary" else [to_json(_to_summarise(run))[1:-1]]
+        live = self._live_params
+        return Request(
+            [self._head[2], *parts, b"]}"],
+            run.setup.params.get("betas") or [],
+            live.get("extra_headers") or {},
+            live.get("extra_query") or {},
+            stream,
+        )
+
+    def _fields(self, run: Run[Any], stream: bool) -> Json:
+        setup, live = run.setup, self._live_params
+        fields: Json = {"model": setup.model, "max_tokens": run.limits.max_tokens}
+        fields |= {"system": setup.system, "tools": setup.tools or None} | setup.params
+        fields |= {
+            "betas": None,
+            "stream": stream or None,
+            "fallback_credit_token": live.get("fallback_credit_token"),
+        }
+        if self._marks + to_json(fields).count(CACHE_MARK) < MAX_CACHE_MARKS:
+            fields.setdefault("cache_control", {"type": "ephemeral"})
+        if servers := fields.get("mcp_servers"):
+            fields["mcp_servers"] = [self._live_server(saved) for saved in servers]
+        if container := run.books.container:
+            given = fields.get("container")
+            fields["container"] = given | {"id": container} if isinstance(given, dict) else container
+        if run.purpose != "turn":
+            fields["tool_choice"] = {"type": "none"} if setup.tools else None
+        if run.purpose == "summary":
+            kept = {key: value for key, value in fields.get("output_config", {}).items() if key != "format"}
+            fields |= {"output_config": kept or None, "output_format": None, "stop_sequences": None}
+        return {key: value for key, value in fields.items() if value is not None}
+
+    def _live_server(self, saved: Json) -> Json:
+        for server in self._live_params.get("mcp_servers", ()):
+            if server.get("name") == saved.get("name"):
+                return dict(server)
+        raise ApiError("lasting", f"the run uses the MCP server {saved.get('name')!r}, which params no longer has")
+
+
+def _to_summarise(run: Run[Any]) -> list[Json]:
+    books = run.books
+    older = run.messages[: books.summary_cut]
+    if books.summary_clip:
+        older = clipped(older, books.summary_clip)
+    words = max(100, min(2_000, books.window // 20, run.limits.max_tokens // 4))
+    return [*older, history.user(SUMMARY_REQUEST.format(words=words))]

@@ -1,0 +1,1 @@
+"""Running the loop again over a recording."""

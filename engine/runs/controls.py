@@ -1,0 +1,151 @@
+"""What people do to a run from outside: decide its calls, pause it, cancel it."""
+
+import getpass
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal
+
+from ...states import events as ev
+from ...states.errors import InvalidDecision, InvalidInput, RunNotFound
+from ...states.readiness import UNTIL_RESUMED, can_go_on, is_outage
+from ...states.run import Call, Content, Json, Run
+from ...states.table import FINISHED, PAUSED
+from ..driver.follow_ups import place_of_id
+from ..journal.reader import Reading, amend
+from ..store import Store
+
+Waiting = Literal["gated", "in-doubt"]
+STANDINGS = {
+    "gated": "is waiting for approval; approve or deny it",
+    "in-doubt": "is in doubt; resolve it",
+    "started": "is running",
+    "suspended": "is a sub-agent; decide the calls that it is waiting on",
+    "queued": "needs no decision, or has been decided already",
+    "done": "has been decided or has ended already",
+}
+
+
+def who(by: str | None) -> str | None:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return None
+
+
+def decide(
+    store: Store,
+    run_id: str,
+    call_id: str,
+    waiting: Waiting,
+    step: int | None,
+    make: Callable[[Run[Any], Call], ev.Control],
+    notes: int | None = None,
+) -> Run[Any]:
+    """Append `make`'s event to whichever run of the family holds the call, and return the named run.
+
+    `step` and `notes` are what the person saw: the run's step, and how many unread notes the call had.
+    """
+    if not isinstance(call_id, str):
+        raise InvalidInput("Name the call by its id, such as `run.pending[0].id`.")
+    descent: list[tuple[str, str]] = []
+
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        if step is not None and step != run.steps:
+            raise InvalidDecision(f"Run {run.id!r} has moved on since step {step}. Look at it again.")
+        if notes is not None and any(call.id == call_id and len(call.notes) > notes for call in run.pending):
+            raise InvalidDecision(f"A note has been sent to run {run.id!r} since you looked. Read it, then decide.")
+        for call in run.calls:
+            if call.child and call_id.startswith(f"{call.id}/"):
+                descent.append((call.child, call_id.removeprefix(f"{call.id}/")))
+                return []
+            if call.pending_id == call_id:
+                orphaned = call.status == "started" and not live and not call.child
+                status = "in-doubt" if orphaned else call.status
+                if status != waiting:
+                    raise InvalidDecision(f"Call {call_id!r} of run {run.id!r} {STANDINGS[status]}.")
+                return [make(run, call)]
+        pending = ", ".join(repr(call.id) for call in run.pending) or "none"
+        raise InvalidDecision(
+            f"Run {run.id!r} has no open call {call_id!r}; it is unknown or decided already. Pending: {pending}."
+        )
+
+    run = amend(store, run_id, choose)
+    if descent:
+        decide(store, *descent[0], waiting, None, make)
+        return Reading(store, run_id).run
+    return tell_ancestors(store, run)
+
+
+def tell_ancestors(store: Store, child: Run[Any]) -> Run[Any]:
+    """A parent shows what its sub-agents wait for, and can go on once they wait for nothing."""
+
+    def choose(parent: Run[Any], live: bool) -> list[ev.Control]:
+        is_open = any(call.child == child.id and call.status != "done" for call in parent.calls)
+        return [ev.ChildChanged(child=child.id, pending=tuple(child.pending))] if is_open else []
+
+    if child.parent and child.at_rest:
+        tell_ancestors(store, amend(store, child.parent, choose))
+    return child
+
+
+def unread_around(store: Store, run: Run[Any]) -> list[str]:
+    """The unread messages that bear on a run's calls: its own, its sub-agents' and its ancestors'."""
+    notes, member = _unread_below(store, run), run
+    while member.parent:
+        member = Reading(store, member.parent).run
+        notes = member.unread + notes
+    return notes
+
+
+def _unread_below(store: Store, run: Run[Any]) -> list[str]:
+    notes = run.unread
+    for call in run.calls:
+        if call.child and call.status != "done":
+            with suppress(RunNotFound):  # It has not started yet.
+                notes += _unread_below(store, Reading(store, call.child).run)
+    return notes
+
+
+def send(store: Store, run_id: str, message: Content, message_id: str | None, by: str | None) -> Run[Any]:
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        if place_of_id(run, message_id) is not None:
+            return []
+        return [ev.Noted(message=message, message_id=message_id, held=_stays_held(run), by=by)]
+
+    run = amend(store, run_id, choose)
+    return tell_ancestors(store, run) if run.pending else run
+
+
+def set_limits(store: Store, run_id: str, changes: Json, by: str | None) -> Run[Any]:
+    return amend(store, run_id, lambda run, live: [ev.LimitsChanged(limits=changes, held=_stays_held(run), by=by)])
+
+
+def _stays_held(run: Run[Any]) -> bool | None:
+    """Only a resume or a requeue ends a pause."""
+    return run.books.held or None
+
+
+def pause(store: Store, run_id: str, by: str | None) -> Run[Any]:
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        can_move = can_go_on(run) or is_outage(run) or (run.state == PAUSED and run.reason not in UNTIL_RESUMED)
+        return [ev.PauseRequested(by=by)] if can_move else []
+
+    return amend(store, run_id, choose)
+
+
+def cancel(store: Store, run_id: str, by: str | None, unless_finished: bool = False) -> Run[Any]:
+    def choose(run: Run[Any], live: bool) -> list[ev.Control]:
+        is_over = (run.state == FINISHED or run.reason == "cancelled") and not run.books.has_news
+        if is_over and run.state == FINISHED and not unless_finished:
+            raise InvalidDecision(f"Run {run.id!r} has finished, so there is nothing to cancel.")
+        return [] if is_over else [ev.CancelRequested(by=by, withdrawn=len(run.books.inbox) or None)]
+
+    run = amend(store, run_id, choose)
+    cancel_children(store, run_id, by)
+    return run if unless_finished else tell_ancestors(store, run)
+
+
+def cancel_children(store: Store, run_id: str, by: str | None = None) -> None:
+    children: list[str] = store.read(lambda tables: tables.children(run_id), [])
+    for child in children:
+        cancel(store, child, by, unless_finished=True)

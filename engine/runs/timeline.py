@@ -1,0 +1,83 @@
+"""A run's past: the path that it took, the calls that it made, and how it stood at a step."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...states import events as ev
+from ...states.errors import InvalidInput
+from ...states.run import Call, Content, Run
+from ...states.table import AWAITING, State
+from ..journal.reader import Moment, moments
+
+
+@dataclass(slots=True)
+class CallRecord:
+    step: int
+    position: int
+    id: str
+    name: str
+    input: Any
+    ran: bool = False
+    content: Content | None = None
+    is_error: bool = False
+    seconds: float | None = None
+    traceback: str | None = None
+    child: str | None = None
+
+
+@dataclass
+class Trace:
+    run: Run[Any]
+    states: list[State] = field(default_factory=lambda: [AWAITING])
+    """Each state entered, in order."""
+    calls: list[CallRecord] = field(default_factory=list)
+    """Every call that the model made, in order, whether or not it ran."""
+
+
+def trace_of(events: Iterable[ev.Event]) -> Trace:
+    trace = None
+    opened: list[tuple[Call, CallRecord]] = []
+    for moment, run in moments(events):
+        trace = trace or Trace(run)
+        event = moment.event
+        if moment.row and (moment.row.dest != moment.source or not run.at_rest):
+            trace.states.append(run.state)
+        if isinstance(event, ev.Replied):
+            opened = [(c, CallRecord(run.steps, c.position, c.id, c.name, c.input)) for c in run.calls]
+            trace.calls += [record for _, record in opened]
+        elif moment.call and isinstance(event, ev.Outcome | ev.CallDoubted):
+            record = opened[moment.call.position][1]
+            record.seconds, record.traceback = event.seconds, event.traceback
+        for call, record in [opened[moment.call.position]] if moment.call else opened:
+            record.input, record.ran, record.child = call.input, call.attempts > 0, call.child
+            if call.result:
+                record.content, record.is_error = call.result["content"], "is_error" in call.result
+    if trace is None:
+        raise ValueError("a journal has at least one event")
+    return trace
+
+
+def up_to_step(events: Iterable[ev.Event], step: int | None) -> Iterator[ev.Event]:
+    """The events of the first `step` model calls and their results. It takes no more from `events` than that."""
+    if step is None:
+        yield from events
+        return
+    if not isinstance(step, int) or step < 0:
+        raise InvalidInput(f"A step is a whole number from 0, not {step!r}.")
+    for moment, run in moments(events):
+        # Giving up on open calls is not a result of theirs.
+        if run.steps == step and moment.source != AWAITING and _gives_up(moment):
+            return
+        yield moment.event
+        if run.steps == step and not run.calls:
+            return
+    if step > run.steps:
+        raise InvalidInput(f"Run {run.id!r} has {run.steps} steps, so it has no step {step}.")
+
+
+def _gives_up(moment: Moment) -> bool:
+    event = moment.event
+    return (isinstance(event, ev.Stopped) and event.reason == "cancelled") or (
+        isinstance(event, ev.Resumed) and bool(event.last_answer)
+    )
