@@ -1,8 +1,8 @@
 """Defining, validating and running tools, and the built-in ones. Knows nothing of runs or stores."""
 
-from .arithmetic import calculator
+from .builtin.calculator import calculator
+from .builtin.files import file_tools
 from .definition import OutcomeUnknown, Tool, ToolContext, tool
-from .files import file_tools
-from .mcp import mcp_tools
+from .mcp.tools import mcp_tools
 
 __all__ = ["OutcomeUnknown", "Tool", "ToolContext", "calculator", "file_tools", "mcp_tools", "tool"]

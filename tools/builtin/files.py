@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..states.errors import InvalidTool
-from .definition import Tool, tool
+from ...states.errors import InvalidTool
+from ..definition import Tool, tool
 
 MAX_FILE_BYTES = 20_000_000
 MAX_READ_CHARS = 30_000

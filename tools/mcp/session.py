@@ -1,20 +1,18 @@
-"""The tools of an MCP server. One task on a private loop opens, holds and closes each session."""
+"""The connection to an MCP server. One task on a private loop opens, holds and closes each session."""
 
 import asyncio
-import atexit
 import json
 import os
 import shlex
 import sys
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AsyncExitStack, suppress
-from typing import Any, Self
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any
 
-from ..states.errors import InvalidTool
-from .definition import DEFAULT_TIMEOUT, ErrorResult, OutcomeUnknown, Tool
-from .forks import PerProcess
-from .loops import LoopThread
-from .values import describe_error
+from ..definition import ErrorResult, OutcomeUnknown
+from ..forks import PerProcess
+from ..loops import LoopThread
+from ..values import describe_error
 
 CONNECT_SECONDS = 30.0
 MAX_TOOLS = 2_000
@@ -22,12 +20,10 @@ MAX_MESSAGE_BYTES = 64_000_000
 # JSON-RPC's codes for a request that was turned down before it ran.
 NOT_RUN = (-32600, -32601, -32602)
 
-Choice = bool | Collection[str]
-
 _threads: PerProcess[list[LoopThread]] = PerProcess(list)
 
 
-def _loop() -> asyncio.AbstractEventLoop:
+def shared_loop() -> asyncio.AbstractEventLoop:
     """All of a process's sessions share one."""
     threads = _threads()
     if not threads:
@@ -35,7 +31,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     return threads[0].loop
 
 
-class _Session:
+class Session:
     """Connects when first needed, and again after the server has died. A call is never sent twice."""
 
     def __init__(self, server: Any) -> None:
@@ -49,7 +45,7 @@ class _Session:
         if self._closed:
             raise RuntimeError("the connection to the MCP server has been closed")
         if self._holder is None or self._holder.done() or self._done.is_set():
-            self._ready, self._done = _loop().create_future(), asyncio.Event()
+            self._ready, self._done = shared_loop().create_future(), asyncio.Event()
             self._holder = asyncio.create_task(self._hold(self._ready, self._done, self._holder))
         return await asyncio.shield(self._ready)
 
@@ -68,7 +64,7 @@ class _Session:
                 await done.wait()
         except Exception as error:
             if not ready.done():
-                ready.set_exception(ConnectionRefusedError(_innermost(error)))
+                ready.set_exception(ConnectionRefusedError(describe_innermost(error)))
 
     async def list_tools(self) -> list[Any]:
         client, found, cursor = await self.client(), [], None
@@ -91,7 +87,7 @@ class _Session:
             if isinstance(error, MCPError) and error.code in NOT_RUN:
                 raise
             done.set()
-            raise OutcomeUnknown(f"the MCP server gave no result ({_innermost(error)})") from error
+            raise OutcomeUnknown(f"the MCP server gave no result ({describe_innermost(error)})") from error
         blocks = [_to_block(item) for item in result.content]
         if result.is_error:
             raise ErrorResult(blocks or "The MCP server reported an error.")
@@ -127,7 +123,7 @@ async def _transport(server: Any, stack: AsyncExitStack) -> Any:
     return server
 
 
-def _innermost(error: BaseException) -> str:
+def describe_innermost(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return describe_error(error)
@@ -141,80 +137,3 @@ def _to_block(item: Any) -> Any:
     except UnsupportedMCPValueError:
         about = item.model_dump(mode="json", exclude_none=True, exclude={"data": True, "resource": {"blob"}})
         return {"type": "text", "text": json.dumps(about, ensure_ascii=False)}
-
-
-class McpTools(list[Tool[..., Any]]):
-    """A list of tools. The server is stopped by `close`, at the end of a `with` block, or at exit."""
-
-    def __init__(self, session: PerProcess[_Session]) -> None:
-        self._session = session
-        atexit.register(self.close)
-
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        closing = asyncio.run_coroutine_threadsafe(self._session().close(), _loop())
-        with suppress(TimeoutError):
-            closing.result(CONNECT_SECONDS)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-def _caller(session: PerProcess[_Session], name: str) -> Callable[..., Any]:
-    async def call(**arguments: Any) -> Any:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(session().call(name, arguments), _loop()))
-
-    return call
-
-
-def mcp_tools(
-    server: Any,
-    *,
-    approval: Choice = False,
-    idempotent: Choice = False,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    prefix: str = "",
-) -> McpTools:
-    """Connect to an MCP server and return its tools.
-
-    `server` is a URL, a command line, an entry of an `mcpServers` file, or anything that `mcp.Client` takes.
-    `approval` and `idempotent` are `True` for every tool, or the server's names for some. The server's own
-    hints are ignored.
-    """
-    session = PerProcess(lambda: _Session(server))  # A forked process connects for itself.
-    tools = McpTools(session)
-    try:
-        listed = asyncio.run_coroutine_threadsafe(session().list_tools(), _loop()).result()
-        names = {entry.name for entry in listed}
-        gated, safe = (_chosen(choice, names) for choice in (approval, idempotent))
-        tools += [
-            Tool(
-                {"name": prefix + e.name, "description": e.description or "", "input_schema": e.input_schema},
-                _caller(session, e.name),
-                approval=e.name in gated,
-                idempotent=e.name in safe,
-                timeout=timeout,
-            )
-            for e in listed
-        ]
-    except BaseException as error:
-        tools.close()
-        if isinstance(error, InvalidTool) or not isinstance(error, Exception):
-            raise
-        if isinstance(error, ModuleNotFoundError):
-            raise InvalidTool("MCP tools need the `mcp` extra: pip install '.[mcp]' in a clone.") from None
-        raise InvalidTool(f"The MCP server's tools could not be listed. {_innermost(error)}") from None
-    return tools
-
-
-def _chosen(choice: Choice, names: set[str]) -> set[str]:
-    if isinstance(choice, bool):
-        return names if choice else set()
-    chosen = {choice} if isinstance(choice, str) else set(choice)
-    if unknown := chosen - names:
-        # A misspelt name must not leave a tool ungated.
-        raise InvalidTool(f"The MCP server has no tool named {sorted(unknown)}. It has {sorted(names)}.")
-    return chosen

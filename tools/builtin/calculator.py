@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 
-from .definition import tool
+from ..definition import tool
 
 MAX_CHARS = 2_000
 MAX_DEPTH = 50

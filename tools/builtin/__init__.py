@@ -1,0 +1,1 @@
+"""The tools that come with stateloop. Import them from `stateloop.tools`."""

@@ -1,0 +1,1 @@
+"""Tools that live in an MCP server."""
