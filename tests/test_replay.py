@@ -234,8 +234,8 @@ ODD = [None, True, -1, 0, 3, 2**70, 1e308, "", "r", "\0", "tool_use", "started",
 
 
 def test_the_loader_takes_a_file_whole_or_refuses_it(recording):
-    from stateloop.cli.reports import Timeline
     from stateloop.diagrams import sequence
+    from stateloop.display.timeline import Timeline
 
     text = recording.read_text()
 

@@ -18,15 +18,4 @@ else:
     def __dir__():
         return __getattr__("__all__")
 
-    _SUBMODULES = (
-        "cli",
-        "commands",
-        "story",
-        "diagrams",
-        "engine",
-        "fleet",
-        "states",
-        "testing",
-        "tools",
-        "web",
-    )
+    _SUBMODULES = ("cli", "diagrams", "display", "engine", "fleet", "states", "testing", "tools", "web")

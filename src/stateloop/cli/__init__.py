@@ -18,7 +18,7 @@ def main() -> None:
     try:
         app(prog_name="stateloop")
     except StateloopError as error:
-        from .terminal import note
+        from ..display.terminal import note
 
         note(f"error: {error}", "red")
         sys.exit(1 if isinstance(error, ReplayMismatch | RunBusy | RunNotFinished | StoreError) else 2)

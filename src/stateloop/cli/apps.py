@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..commands import BUILT_IN
+from ..display.commands import BUILT_IN
 from ..engine.agent import DEFAULT_MODEL, Agent
 from ..engine.inputs import checked_json
 from ..states.errors import InvalidInput, InvalidTool, StateloopError

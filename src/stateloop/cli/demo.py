@@ -7,15 +7,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..commands import Commands
+from ..display.commands import Commands
+from ..display.progress import Progress
+from ..display.terminal import note, say
 from ..engine.agent import Agent
 from ..engine.inputs import new_run_id
 from ..states.errors import StateloopError
 from ..states.limits import Limits
 from ..testing import ScriptedModel, call, tool_results
 from ..tools import calculator, tool
-from .terminal import note, say
-from .watching import Watcher
 
 FACTS = {"stripe": "Stripe was founded in 2010 by Patrick and John Collison."}
 PRICES = {"notebook": 12.99, "pen": 1.49}
@@ -71,8 +71,8 @@ def _refunder(store: str, ledger: Path) -> Agent:
 
 
 def _drive(agent: Agent, prompt: str | None, run_id: str, limits: Limits | None = None) -> None:
-    watcher = Watcher(agent, Commands(agent.runs.store), asks=False, explains=False)
-    watcher.drive(agent.stream(prompt, run_id=run_id, limits=limits))
+    progress = Progress(agent, Commands(agent.runs.store), asks=False, explains=False)
+    progress.drive(agent.stream(prompt, run_id=run_id, limits=limits))
 
 
 def _heading(text: str) -> None:

@@ -10,8 +10,8 @@ from . import options as o
 from .options import app
 
 if TYPE_CHECKING:
+    from ..display.progress import Progress
     from ..engine.agent import ResumeOptions
-    from .watching import Watcher
 
 Prompt = Annotated[str, Argument(help="The task, or - to read it from standard input.")]
 
@@ -23,27 +23,27 @@ def _text(prompt: str) -> str:
         raise InvalidInput("Standard input is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _watcher(arguments: dict[str, Any]) -> "Watcher":
-    from ..commands import Commands
+def _watcher(arguments: dict[str, Any]) -> "Progress":
+    from ..display.commands import Commands
+    from ..display.progress import Progress
     from .apps import choose_agent
-    from .watching import Watcher
 
     given = {flag: arguments.get(name) for flag, name in (("--app", "app"), ("--dir", "folder"), ("--mcp", "mcp"))}
     agent = choose_agent(given["--app"], arguments["store"], arguments.get("model"), given["--dir"], given["--mcp"])
     words = [word for flag, value in given.items() if value for word in (flag, str(value))]
-    return Watcher(agent, Commands(agent.runs.store, words), arguments.get("as_json", False))
+    return Progress(agent, Commands(agent.runs.store, words), arguments.get("as_json", False))
 
 
-def _check_built_in_fits(watcher: "Watcher", run_id: str) -> None:
+def _check_built_in_fits(progress: "Progress", run_id: str) -> None:
     """The built-in agent is rebuilt from flags. A journal never grants access to a folder or a server."""
-    from ..commands import BUILT_IN
+    from ..display.commands import BUILT_IN
 
-    if watcher.agent.name != BUILT_IN:
+    if progress.agent.name != BUILT_IN:
         return
-    run = watcher.agent.runs.get(run_id)
+    run = progress.agent.runs.get(run_id)
     if run.agent != BUILT_IN:
         raise AgentMismatch(f"Run {run_id!r} was started by your own agent. Name it with --app file.py:agent.")
-    if missing := [tool["name"] for tool in run.setup.tools if tool["name"] not in watcher.agent.spec.tools]:
+    if missing := [tool["name"] for tool in run.setup.tools if tool["name"] not in progress.agent.spec.tools]:
         raise AgentMismatch(f"Run {run_id!r} uses {', '.join(missing)}. Give the same --dir and --mcp again.")
 
 
@@ -74,8 +74,8 @@ def run(
 ) -> None:
     """Start a run. With no --app, the agent has a calculator."""
     arguments = locals()
-    limits, watcher = o.limits_from(arguments), _watcher(arguments)
-    raise Exit(watcher.drive(watcher.agent.stream(_text(prompt), run_id=run_id, limits=limits)))
+    limits, progress = o.limits_from(arguments), _watcher(arguments)
+    raise Exit(progress.drive(progress.agent.stream(_text(prompt), run_id=run_id, limits=limits)))
 
 
 @app.command()
@@ -109,7 +109,7 @@ def resume(
         raise InvalidInput("Give one run id, or --all with no --message or --last-answer.")
     if model and not adopt:
         raise InvalidInput("A run stays on its saved model. Add --adopt to move it.")
-    limits, watcher = o.limits_from(arguments), _watcher(arguments)
+    limits, progress = o.limits_from(arguments), _watcher(arguments)
 
     options: ResumeOptions = {
         "message": message,
@@ -120,23 +120,23 @@ def resume(
     }
 
     def carry_on(run_id: str) -> int:
-        if not (adopt and app is None and watcher.agent.runs.info(run_id).agent == watcher.agent.name):
-            _check_built_in_fits(watcher, run_id)
-        session = watcher.agent._resume(run_id, options, recovery=asyncio.Lock() if everything else None)
-        return watcher.drive(blocking.stream(session))
+        if not (adopt and app is None and progress.agent.runs.info(run_id).agent == progress.agent.name):
+            _check_built_in_fits(progress, run_id)
+        session = progress.agent._resume(run_id, options, recovery=asyncio.Lock() if everything else None)
+        return progress.drive(blocking.stream(session))
 
-    raise Exit(carry_on(run_id) if run_id is not None else _resume_all(watcher, carry_on))
+    raise Exit(carry_on(run_id) if run_id is not None else _resume_all(progress, carry_on))
 
 
-def _resume_all(watcher: "Watcher", carry_on: Any) -> int:
+def _resume_all(progress: "Progress", carry_on: Any) -> int:
+    from ..display.formats import plural
+    from ..display.terminal import note
     from ..states.table import WORKING
-    from ..story import plural
-    from .terminal import note
 
-    agent, codes = watcher.agent, []
+    agent, codes = progress.agent, []
     if agent.name is None:
         raise InvalidInput("--all finds an agent's runs by its name. Give it one: Agent(name=...).")
-    watcher.asks = False  # One run's question must not hold up the rest.
+    progress.asks = False  # One run's question must not hold up the rest.
     found = [info for state in WORKING for info in agent.runs.list(state=state, agent=agent.name, limit=2**30)]
     for info in sorted(found, key=lambda info: info.created_at):
         try:
@@ -161,25 +161,27 @@ def chat(
     store: o.Store = None,
 ) -> None:
     """Hold a saved conversation. Leave with Ctrl-D or /quit."""
-    watcher = _watcher(locals())
+    progress = _watcher(locals())
+    from ..display.terminal import DIM, ask, note
     from ..engine.inputs import new_run_id
-    from .terminal import DIM, ask, note
 
-    agent, run_id, begun = watcher.agent, run_id or new_run_id(), True
-    watcher.asks = watcher.chatting = True
+    agent, run_id, begun = progress.agent, run_id or new_run_id(), True
+    progress.asks = progress.chatting = True
     try:
-        _check_built_in_fits(watcher, run_id)
-        watcher.drive(agent.stream(run_id=run_id))
+        _check_built_in_fits(progress, run_id)
+        progress.drive(agent.stream(run_id=run_id))
     except RunNotFound:
         begun = False
     try:
         while (line := ask("you> ")) not in (None, "/quit", "/exit"):
             if line:
-                watcher.drive(agent.stream(run_id=run_id, message=line) if begun else agent.stream(line, run_id=run_id))
+                progress.drive(
+                    agent.stream(run_id=run_id, message=line) if begun else agent.stream(line, run_id=run_id)
+                )
                 begun = True
     finally:
         if begun:
-            again = watcher.commands.line("chat", [run_id], *(watcher.commands.agent_options or ()))
+            again = progress.commands.line("chat", [run_id], *(progress.commands.agent_options or ()))
             note(f"\nSaved. Pick it up with: {again}", DIM)
 
 
@@ -195,10 +197,10 @@ def replay(
     as_json: o.AsJson = False,
 ) -> None:
     """Check today's agent against a recording, offline."""
-    from ..story import plural
+    from ..display.formats import plural
+    from ..display.reports import print_run_json
+    from ..display.terminal import say
     from .apps import choose_agent
-    from .reports import print_run_json
-    from .terminal import say
 
     agent = choose_agent(app, store, model, folder, mcp)
     replayed = agent.replay(recording, live_tools=live_tools)
@@ -218,13 +220,13 @@ def submit(
     as_json: o.AsJson = False,
 ) -> None:
     """Save a run for the workers, and print its id."""
-    watcher = _watcher(locals())
-    from .terminal import note, say, say_json
+    progress = _watcher(locals())
+    from ..display.terminal import note, say, say_json
 
-    run_id = watcher.agent.submit(_text(prompt), run_id=run_id)
+    run_id = progress.agent.submit(_text(prompt), run_id=run_id)
     if wait:
         note(run_id)
-        raise Exit(watcher.report(watcher.agent.runs.wait(run_id)))
+        raise Exit(progress.report(progress.agent.runs.wait(run_id)))
     if as_json:
         say_json({"id": run_id})
     else:
@@ -242,8 +244,8 @@ def worker(
     import logging
     import signal
 
+    from ..display.terminal import note
     from .apps import choose_agent
-    from .terminal import note
 
     with o.needs_extra("temporal"):
         from ..fleet import work
@@ -272,8 +274,8 @@ def ui(
     store: o.Store = None,
 ) -> None:
     """See, approve and debug runs in a browser. With --app, runs carry on from there."""
+    from ..display.terminal import say
     from .apps import choose_agent
-    from .terminal import say
 
     with o.needs_extra("ui"):
         from ..web import serve

@@ -13,7 +13,7 @@ from .steering import report
 
 
 def _done(text: str, data: Any, as_json: bool) -> None:
-    from .terminal import say, say_json
+    from ..display.terminal import say, say_json
 
     if as_json:
         say_json(data)
@@ -61,15 +61,15 @@ def fork(
     as_json: o.AsJson = False,
 ) -> None:
     """Make a new run from the first steps of another, and print its id."""
-    from .. import story
-    from .terminal import note
+    from ..display import formats
+    from ..display.terminal import note
 
     if any("=" not in item for item in results or ()):
         raise InvalidInput("--result takes CALL_ID=TEXT.")
     runs = o.runs_in(store)
     run = runs.fork(run_id, step=step, new_id=new_id, results=dict(item.split("=", 1) for item in results or ()))
     for effect in run.effects_after_fork:
-        made = f"{effect['name']}({story.as_json(effect['input'])})"
+        made = f"{effect['name']}({formats.as_json(effect['input'])})"
         note(
             f"The original went on to call {made} at step {effect['step']}. The fork may do so again.",
             "yellow",
@@ -91,7 +91,7 @@ def prune(
     as_json: o.AsJson = False,
 ) -> None:
     """Remove old finished and cancelled runs."""
-    from ..story import plural
+    from ..display.formats import plural
 
     removed = o.runs_in(store).prune(older_than=o.parse_age(older_than))
     _done(f"Pruned {plural(len(removed), 'run')}.", {"deleted": removed}, as_json)

@@ -28,8 +28,9 @@ def list_runs(
     """List runs, newest first."""
     from dataclasses import asdict
 
-    from ..story import activity, age, money, shorten
-    from .terminal import COLOURS, note, say_json, say_table
+    from ..display.descriptions import activity
+    from ..display.formats import age, money, shorten
+    from ..display.terminal import COLOURS, note, say_json, say_table
 
     runs = o.runs_in(store)
     young, old = (o.parse_age(text) if text else None for text in (since, older_than))
@@ -71,11 +72,12 @@ def show(
     as_json: o.AsJson = False,
 ) -> None:
     """Print a run's timeline."""
-    from ..commands import Commands
+    from ..display.commands import Commands
+    from ..display.descriptions import activity
+    from ..display.reports import print_run_json, print_totals, print_ways_on
+    from ..display.terminal import say, say_json
+    from ..display.timeline import Timeline
     from ..engine.runs.timeline import up_to_step
-    from ..story import activity
-    from .reports import Timeline, print_run_json, print_totals, print_ways_on
-    from .terminal import say, say_json
 
     runs = o.runs_in(store)
     if result is not None:
@@ -134,9 +136,9 @@ def diff(
     as_json: o.AsJson = False,
 ) -> None:
     """Show where two runs part. Exits with 1 if they do."""
+    from ..display.terminal import say, say_json
     from ..engine.runs import export as portable
     from ..engine.runs.diff import parting
-    from .terminal import say, say_json
 
     runs = o.runs_in(store)
     found = parting(*[portable.find(runs.store, name).events for name in (first, second)])
@@ -157,8 +159,8 @@ def stats(
     as_json: o.AsJson = False,
 ) -> None:
     """Error rates and latency per tool; runs, tokens and cost per agent."""
-    from ..story import age, duration, money, shorten
-    from .terminal import note, say, say_json, say_table
+    from ..display.formats import age, duration, money, shorten
+    from ..display.terminal import note, say, say_json, say_table
 
     found = o.runs_in(store).stats(since=o.parse_age(since), agent=agent)
     if as_json:

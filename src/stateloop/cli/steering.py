@@ -15,10 +15,10 @@ By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
 
 
 def report(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
-    from ..commands import Commands
+    from ..display.commands import Commands
+    from ..display.reports import print_run_json, print_unread, print_ways_on
+    from ..display.terminal import note, say
     from ..states.readiness import needs_message
-    from .reports import print_run_json, print_unread, print_ways_on
-    from .terminal import note, say
 
     if as_json:
         print_run_json(run)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from ..display.descriptions import describe_event, user_words
+from ..display.formats import as_json, plural, shorten
 from ..engine.journal.reader import moments
 from ..states import events as ev
 from ..states.history import describe_all, text_of
-from ..story import as_json, narrate, plural, shorten, user_words
 from ..tools.values import inert
 
 ACTORS = ("Person", "Model", "Tools")
@@ -60,7 +61,7 @@ def _steps(events: Iterable[ev.Event]) -> list[_Step]:
             step.arrows.append(Arrow("Tools", "Model", f"{call.name}{' failed' if failed else ''}: {said}"))
             step.errors += failed
             continue
-        elif line := narrate(moment):
+        elif line := describe_event(moment):
             decides = isinstance(event, ev.Control) and call and not isinstance(event, ev.EndedLate)
             step.arrows.append(Arrow("Person", "Tools", line) if decides else Arrow(None, None, line))
         else:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..display.descriptions import describe_event, user_words
 from ..engine.journal.reader import Moment, moments_near
 from ..engine.store import Store
 from ..states import events as ev
 from ..states import history
 from ..states.errors import RunNotFound
 from ..states.run import Call, Run, Usage
-from ..story import narrate, user_words
 
 PAGE_STEPS = 20
 CHILD_STEPS = 4
@@ -119,7 +119,7 @@ def _add(step: Step, moment: Moment, run: Run[Any]) -> None:
         elif isinstance(event, ev.CallEnded | ev.CallDoubted):
             view.ended, view.seconds, view.traceback = event.at, event.seconds, event.traceback
     is_routine = isinstance(event, ev.CallGated) and not event.error
-    if (line := narrate(moment)) and not is_routine and line != "resumed":
+    if (line := describe_event(moment)) and not is_routine and line != "resumed":
         step.after.append(("event", line))
     if words := user_words(event):
         step.after.append(("user", words))

@@ -18,8 +18,9 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from .. import story
-from ..commands import Commands
+from ..display import formats
+from ..display.commands import Commands
+from ..display.descriptions import activity
 from ..engine.agent import Agent
 from ..engine.driver.session import Session
 from ..engine.driver.start import Order
@@ -57,8 +58,9 @@ def _templates() -> jinja2.Environment:
         # Direction overrides could make arguments read as something that they are not.
         finalize=lambda value: inert(value) if type(value) is str else value,
     )
-    templates.globals |= {"story": story, "pictures": pictures, "link": link, "states": list(State)}
-    templates.globals |= {"windows": WINDOWS, "page_steps": PAGE_STEPS, "once": lambda: secrets.token_hex(8)}
+    templates.globals |= {"formats": formats, "pictures": pictures, "activity": activity, "link": link}
+    templates.globals |= {"states": list(State), "windows": WINDOWS, "page_steps": PAGE_STEPS}
+    templates.globals["once"] = lambda: secrets.token_hex(8)
     templates.filters["clock"] = lambda at: datetime.fromtimestamp(at).strftime("%d %b %H:%M")
     return templates
 
@@ -101,7 +103,7 @@ class Inspector:
         return self._runs.info(request.query_params.get("id", ""))
 
     def _version(self, info: RunInfo) -> str:
-        return f"{info.events}-{story.activity(info)}-{info.id in self._troubles}"
+        return f"{info.events}-{activity(info)}-{info.id in self._troubles}"
 
     def _list(self, request: Request) -> Response:
         chosen = {name: request.query_params.get(name, "").strip() for name in ("state", "agent", "since")}

@@ -1,48 +1,12 @@
-"""Words and figures for people, shared by the terminal, the diagrams and the inspector."""
+"""Runs and their events, in a few words each."""
 
-import json
-import time
 from typing import Any
 
-from .engine.journal.reader import Moment
-from .engine.runs.api import RunInfo
-from .states import events as ev
-from .states.history import describe_all
-
-
-def shorten(text: str, chars: int) -> str:
-    line = " ".join(text[: chars * 4].split())
-    return line if len(line) <= chars and len(text) <= chars * 4 else line[: chars - 1] + "…"
-
-
-def as_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent)
-
-
-def money(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return f"{'-' * (cost < 0)}${abs(cost):,.{2 if abs(cost) >= 1 else 4}f}"
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    if seconds < 1:
-        return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
-
-
-def age(at: float) -> str:
-    seconds = max(0.0, time.time() - at)
-    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
-        if seconds >= size:
-            return f"{seconds // size:.0f} {unit} ago"
-    return f"{seconds:.0f} s ago"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+from ..engine.journal.reader import Moment
+from ..engine.runs.api import RunInfo
+from ..states import events as ev
+from ..states.history import describe_all
+from .formats import as_json, money, plural
 
 
 def activity(info: RunInfo) -> str:
@@ -56,7 +20,7 @@ def _settings(limits: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in limits.items())
 
 
-def narrate(moment: Moment) -> str | None:
+def describe_event(moment: Moment) -> str | None:
     """One line for an event that is neither a reply nor the ordinary start or end of a call."""
     event, name = moment.event, moment.call.name if moment.call else "a call"
     by = getattr(event, "by", None) or "someone"

@@ -1,79 +1,23 @@
-"""Printing a run: where it stands, and its timeline."""
+"""Printing a run event by event, with its sub-agents."""
 
 import textwrap
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from ..commands import Commands
 from ..engine.driver.updates import call_ended, trigger_of
 from ..engine.journal.reader import Moment, moments
 from ..engine.runs.api import Runs
-from ..engine.runs.controls import unread_around
-from ..engine.store import Store
 from ..states import events as ev
 from ..states import history
 from ..states.errors import RunNotFound
-from ..states.readiness import is_decided
 from ..states.run import Run
 from ..states.table import FINISHED
-from ..story import as_json, duration, money, narrate, plural, shorten, user_words
-from .terminal import COLOURS, DIM, say, say_json
+from .descriptions import describe_event, user_words
+from .formats import duration, money, shorten
+from .terminal import DIM, say
 
-EXIT_CODES = {"finished": 0, "paused": 3, "capped": 4}
 SHOWN_CHARS = 300
-
-
-def exit_code(run: Run[Any]) -> int:
-    return EXIT_CODES.get(run.state, 1)
-
-
-def print_run_json(run: Run[Any]) -> None:
-    output = run.output if run.state == FINISHED else None
-    derived = {"pending": run.pending, "unread": run.unread, "output": output}
-    say_json(run.model_dump(mode="json", exclude={"books", "calls"}) | derived)
-
-
-def _standing(run: Run[Any]) -> str:
-    if not run.at_rest:
-        cut = ", ".join(call.name for call in run.calls if call.status == "started")
-        return "was interrupted" + (f" during {cut}" if cut else "")
-    if is_decided(run):
-        return "has all its decisions"
-    reason = f" ({run.reason})" if run.reason else ""
-    return f"is {run.state}{reason}" + (f": {run.detail.rstrip('.')}" if run.detail else "")
-
-
-def print_unread(run: Run[Any], store: Store, err: bool = True) -> None:
-    """Whole, since they may be why a call should not run."""
-    for note in unread_around(store, run):
-        say("Not yet read by the model:\n" + textwrap.indent(note, "  │ ", lambda line: True), "magenta", err=err)
-
-
-def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
-    *decisions, resume = commands.ways_on(run)
-    print_unread(run, commands.store, err)
-    if not decisions:
-        say(f"Run {run.id} {_standing(run)}. Go on with: {resume}", COLOURS.get(run.state), err=err)
-        return
-    say(f"Run {run.id} is waiting for a person:", "yellow", err=err)
-    if run.reason == "in-doubt" and run.detail:
-        say(f"  {run.detail}", err=err)
-    for call in run.pending:
-        say(f"  {call.id} ({call.reason}): {call.name}({as_json(call.input)})", err=err)
-    if run._obstacle:
-        say(f"{run._obstacle}.", "red", err=err)
-    say("\n  ".join(["Decide, then resume:", *decisions, resume]), DIM, err=err)
-
-
-def print_totals(run: Run[Any], activity: str | None) -> None:
-    usage = run.usage
-    say(f"\n{run.id}: {run.state}" + (f" ({activity})" if activity else ""), COLOURS.get(run.state))
-    say(
-        f"{plural(run.steps, 'step')} on {run.setup.model}, {duration(run.seconds)} of work, cost {money(run.cost)}\n"
-        f"{usage.total_input_tokens:,} tokens in, {usage.output_tokens:,} out; "
-        f"{usage.cache_share:.0%} of input read from the cache, which saved {money(run.cache_savings)}"
-    )
 
 
 class Timeline:
@@ -94,7 +38,7 @@ class Timeline:
 
     def _moment(self, moment: Moment, run: Run[Any]) -> None:
         event, call, row = moment.event, moment.call, moment.row
-        if line := narrate(moment):
+        if line := describe_event(moment):
             self._line(moment, line, "yellow")
         if words := user_words(event):
             self._line(moment, f"user: {words}")

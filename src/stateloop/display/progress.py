@@ -1,6 +1,5 @@
 """Driving a run in front of a person: progress as it happens, questions inline, and the way on at the end."""
 
-import json
 import sys
 from collections.abc import Generator
 from contextlib import closing, redirect_stdout
@@ -11,25 +10,23 @@ from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
 
-from ..commands import Commands
 from ..engine.agent import Agent
 from ..engine.driver import updates
 from ..engine.driver.sync import resume_hint
-from ..engine.inputs import checked_arguments
-from ..engine.runs.api import Runs
-from ..states.errors import InvalidDecision, InvalidInput
 from ..states.history import describe_all
-from ..states.run import Pending, Run
+from ..states.run import Run
 from ..states.table import AWAITING, FAILED, FINISHED
-from ..story import as_json, duration, money, plural, shorten
-from .reports import exit_code, print_run_json, print_unread, print_ways_on
-from .terminal import DIM, ask, note, say
+from .approvals import ask_for_approval
+from .commands import Commands
+from .formats import as_json, duration, money, plural, shorten
+from .reports import exit_code, print_run_json, print_ways_on
+from .terminal import DIM, note, say
 
 LINE_CHARS = 160
 
 
 @dataclass
-class Watcher:
+class Progress:
     agent: Agent[Any]
     commands: Commands
     as_json: bool = False
@@ -42,18 +39,18 @@ class Watcher:
     def drive(self, stream: Generator[Any, None, None]) -> int:
         """Returns the exit code."""
         resume_hint.set(self._hint)
-        run = self._watch(stream)
+        run = self._follow(stream)
         while run.reason == "approval" and self.asks and not self.as_json:
-            if not all(_ask_about(self.agent.runs, run, call) for call in run.pending):
+            if not all(ask_for_approval(self.agent.runs, run, call) for call in run.pending):
                 run = self.agent.runs.get(run.id)
                 break
-            run = self._watch(self.agent.stream(run_id=run.id))
+            run = self._follow(self.agent.stream(run_id=run.id))
         return self.report(run)
 
     def _hint(self, run_id: str) -> str:
         return "Interrupted, and saved." + ("" if self.chatting else f" Go on with: {self.commands.resume(run_id)}")
 
-    def _watch(self, stream: Generator[Any, None, None]) -> Run[Any]:
+    def _follow(self, stream: Generator[Any, None, None]) -> Run[Any]:
         # In a pipe, stdout gets the whole answer and nothing else, since text cannot be taken back.
         streams = sys.stdout.isatty() and not self.as_json
         console = Console(stderr=True)
@@ -119,29 +116,3 @@ class Watcher:
         elif run.state != FINISHED and self.explains:
             print_ways_on(run, self.commands)
         return exit_code(run)
-
-
-def _ask_about(runs: Runs, run: Run[Any], call: Pending) -> bool:
-    """False if the person leaves it for later. The arguments are shown whole."""
-    note(f"\n{call.name} needs approval:\n{as_json(call.input, 2)}", "yellow")
-    print_unread(run, runs.store)
-    while True:
-        answer = ask("Approve? [y]es, [n]o, [e]dit, [l]ater: ")
-        choice = "l" if answer is None else answer.lower()
-        try:
-            if choice in ("y", "yes"):
-                runs.approve(run.id, call.id, step=run.steps, notes=len(call.notes))
-            elif choice in ("n", "no"):
-                runs.deny(run.id, call.id, reason=ask("Reason (optional): "), step=run.steps)
-            elif choice in ("e", "edit"):
-                edited = checked_arguments(ask("New arguments, as JSON: ", json.dumps(call.input)) or "")
-                runs.approve(run.id, call.id, input=edited, step=run.steps, notes=len(call.notes))
-            elif choice in ("l", "later"):
-                return False
-            else:
-                continue
-            return True
-        except (InvalidInput, InvalidDecision) as error:
-            note(str(error), "red")
-            if call not in runs.get(run.id).pending:
-                return True

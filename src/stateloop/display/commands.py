@@ -5,11 +5,11 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from .engine.model.client import NOT_FOUND_HINT
-from .engine.store import Store, is_default
-from .states.limits import room_to_go_on
-from .states.run import Run
-from .states.table import CAPPED
+from ..engine.model.client import NOT_FOUND_HINT
+from ..engine.store import Store, is_default
+from ..states.limits import room_to_go_on
+from ..states.run import Run
+from ..states.table import CAPPED
 
 BUILT_IN = "stateloop"
 
