@@ -12,7 +12,7 @@ from fake_api import KEY
 from helpers import ROOT, by_turn, cli, missing, python, start, turn, until
 
 from stateloop import Runs
-from stateloop.cli.options import app
+from stateloop.cli import app
 from stateloop.states import events
 from stateloop.testing import call
 

@@ -1,30 +1,22 @@
-"""The app, and the options that verbs share."""
+"""The arguments and options that verbs share, and how their values are read."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from ..states.errors import InvalidInput
+from ...states.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from ..engine.runs.api import Runs
-    from ..states.limits import Limits
+    from ...engine.runs.api import Runs
+    from ...states.limits import Limits
 
-app = typer.Typer(
-    help="Run Claude agents as a saved state machine. Try `stateloop demo`, which needs no key.",
-    epilog="Exit codes: 0 finished, 1 failed, 2 misuse, 3 paused, 4 capped.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
+Prompt = Annotated[str, Argument(help="The task, or - to read it from standard input.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID")]
 CallId = Annotated[str, Argument(metavar="CALL_ID", help="As `show` lists it.")]
 NewId = Annotated[str | None, Option("--id", "--run-id", help="The run's id; by default a random one.")]
@@ -39,6 +31,8 @@ MaybeApp = Annotated[str | None, APP]
 Model = Annotated[str | None, Option("--model", help="The model, when there is no --app.")]
 Folder = Annotated[Path | None, Option("--dir", help="Let the built-in agent read this folder.")]
 Mcp = Annotated[Path | None, Option("--mcp", help="Give the built-in agent the servers in an mcpServers JSON file.")]
+AgentName = Annotated[str | None, Option(help="Only the agent with this name.")]
+By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
 MessageId = Annotated[str | None, Option(help="A message with a known id is not delivered again.")]
 MaxSteps = Annotated[int | None, Option(help="Model calls since the last user message.")]
 MaxTokens = Annotated[int | None, Option(help="Output tokens in one reply.")]
@@ -50,15 +44,22 @@ MaxRepeats = Annotated[int | None, Option(help="Steps in which a tool fails the 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
+def read_prompt(prompt: str) -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n") if prompt == "-" else prompt
+    except UnicodeDecodeError:
+        raise InvalidInput("Standard input is not UTF-8 text. Save it as UTF-8.") from None
+
+
 def runs_in(store: str | None) -> "Runs":
-    from ..engine.runs.api import Runs
+    from ...engine.runs.api import Runs
 
     return Runs(store)
 
 
 def limits_from(arguments: dict[str, Any]) -> "Limits":
     """The limits among a verb's arguments."""
-    from ..states.limits import Limits
+    from ...states.limits import Limits
 
     return Limits(**{k: value for k, value in arguments.items() if k.startswith("max_") and value is not None})
 
@@ -76,16 +77,3 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError:
         raise InvalidInput(f"This needs the `{extra}` extra: pip install '.[{extra}]' in a clone.") from None
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        typer.echo(version("stateloop"))
-        raise typer.Exit
-
-
-@app.callback()
-def _options(version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
-    pass

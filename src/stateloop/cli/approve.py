@@ -1,0 +1,52 @@
+"""`stateloop approve`, `deny` and `resolve`: decide a call that waits for a person."""
+
+from typing import Annotated
+
+from typer import Option
+
+from .common.options import AsJson, By, CallId, RunId, Store, runs_in
+from .common.output import print_change
+
+
+def approve(
+    run_id: RunId,
+    call_id: CallId,
+    edited: Annotated[str | None, Option("--input", help="Other arguments, as a JSON object.")] = None,
+    by: By = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let a gated call run."""
+    from ..engine.inputs import checked_arguments
+
+    runs, arguments = runs_in(store), None if edited is None else checked_arguments(edited)
+    print_change(runs, runs.approve(run_id, call_id, input=arguments, by=by), f"Approved {call_id}.", as_json)
+
+
+def deny(
+    run_id: RunId,
+    call_id: CallId,
+    reason: Annotated[str | None, Option(help="What to tell the model.")] = None,
+    by: By = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a gated call."""
+    runs = runs_in(store)
+    print_change(runs, runs.deny(run_id, call_id, reason=reason, by=by), f"Denied {call_id}.", as_json)
+
+
+def resolve(
+    run_id: RunId,
+    call_id: CallId,
+    result: Annotated[str | None, Option(help="It took effect, with this result.")] = None,
+    error: Annotated[str | None, Option(help="It failed, with this error.")] = None,
+    retry: Annotated[bool, Option("--retry", help="It had no effect; run it again.")] = False,
+    by: By = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what became of a call in doubt."""
+    runs, given = runs_in(store), {} if result is None else {"result": result}
+    run = runs.resolve(run_id, call_id, **given, error=error, retry=retry, by=by, step=None)
+    print_change(runs, run, f"Resolved {call_id}.", as_json)

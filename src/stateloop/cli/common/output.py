@@ -1,0 +1,34 @@
+"""How a verb that changes something says so."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ...engine.runs.api import Runs
+    from ...states.run import Run
+
+
+def print_done(text: str, data: Any, as_json: bool) -> None:
+    from ...display.terminal import say, say_json
+
+    if as_json:
+        say_json(data)
+    else:
+        say(text)
+
+
+def print_change(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
+    from ...display.commands import Commands
+    from ...display.reports import print_run_json, print_unread, print_ways_on
+    from ...display.terminal import note, say
+    from ...states.readiness import needs_message
+
+    if as_json:
+        print_run_json(run)
+        return
+    say(done)
+    info = runs.info(run.id)
+    if info.live or info.queued:
+        print_unread(run, runs.store)
+        note("Its driver will take this up." if info.live else "It is queued for `stateloop worker`.")
+    elif not needs_message(run):
+        print_ways_on(run, Commands(runs.store))

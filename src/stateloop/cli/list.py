@@ -1,0 +1,55 @@
+"""`stateloop list`: a table of runs."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from .common.options import AgentName, AsJson, Store, parse_age, runs_in
+
+if TYPE_CHECKING:
+    from ..engine.runs.api import RunInfo
+
+
+def list_runs(
+    state: Annotated[str | None, Option(help="Only runs in this state.")] = None,
+    agent: AgentName = None,
+    since: Annotated[str | None, Option(help="Only runs younger than this, such as 12h.")] = None,
+    older_than: Annotated[str | None, Option(help="Only runs older than this, such as 30d.")] = None,
+    limit: int = 50,
+    page: int = 1,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    from ..display.terminal import COLOURS, note, say_json, say_table
+
+    runs = runs_in(store)
+    young = parse_age(since) if since else None
+    old = parse_age(older_than) if older_than else None
+    found = runs.list(state=state, agent=agent, since=young, before=old, limit=limit, page=page)
+    if as_json:
+        say_json([asdict(info) | {"interrupted": info.interrupted} for info in found])
+    elif not found:
+        note(f"There are no such runs in {runs.store.name}. `stateloop run` starts one.")
+    else:
+        rows = [(_cells(info), COLOURS.get(info.state)) for info in found]
+        say_table(("RUN", "STATE", "", "AGENT", "STEPS", "COST", "STARTED", "PROMPT"), rows)
+        if len(found) == limit:
+            note(f"There may be more: --page {page + 1}")
+
+
+def _cells(info: "RunInfo") -> list[str]:
+    from ..display.descriptions import activity
+    from ..display.formats import age, money, shorten
+
+    return [
+        info.id,
+        info.state,
+        activity(info),
+        info.agent or "-",
+        str(info.steps),
+        money(info.cost),
+        age(info.created_at),
+        shorten(info.title, 40),
+    ]

@@ -1,0 +1,31 @@
+"""`stateloop replay`: check an agent against a recording."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from .common.options import AsJson, Folder, MaybeApp, Mcp, Model, Store
+
+
+def replay(
+    recording: Annotated[str, Argument(help="An exported file, or a run id.")],
+    app: MaybeApp = None,
+    live_tools: Annotated[bool, Option("--live-tools", help="Run today's tools and compare results.")] = False,
+    model: Model = None,
+    folder: Folder = None,
+    mcp: Mcp = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check today's agent against a recording, offline."""
+    from ..display.formats import plural
+    from ..display.reports import print_run_json
+    from ..display.terminal import say
+    from .common.agents import choose_agent
+
+    agent = choose_agent(app, store, model, folder, mcp)
+    replayed = agent.replay(recording, live_tools=live_tools)
+    if as_json:
+        print_run_json(replayed)
+    else:
+        say(f"The replay matches: {plural(replayed.steps, 'step')}, ending {replayed.state}.", "green")

@@ -1,0 +1,48 @@
+"""`stateloop run`: start a run in this process."""
+
+from typer import Exit
+
+from .common.options import (
+    AsJson,
+    Folder,
+    MaxCost,
+    MaxRepeats,
+    MaxSeconds,
+    MaxSteps,
+    MaxTokens,
+    MaxTotalTokens,
+    MaybeApp,
+    Mcp,
+    Model,
+    NewId,
+    Prompt,
+    Store,
+    limits_from,
+    read_prompt,
+)
+
+
+def run(
+    prompt: Prompt,
+    app: MaybeApp = None,
+    run_id: NewId = None,
+    model: Model = None,
+    folder: Folder = None,
+    mcp: Mcp = None,
+    max_steps: MaxSteps = None,
+    max_tokens: MaxTokens = None,
+    max_total_tokens: MaxTotalTokens = None,
+    max_cost: MaxCost = None,
+    max_seconds: MaxSeconds = None,
+    max_repeats: MaxRepeats = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run. With no --app, the agent has a calculator."""
+    from ..display.progress import Progress
+    from .common.agents import choose_agent, commands_for
+
+    limits = limits_from(locals())
+    agent = choose_agent(app, store, model, folder, mcp)
+    progress = Progress(agent, commands_for(agent, app, folder, mcp), as_json)
+    raise Exit(progress.drive(agent.stream(read_prompt(prompt), run_id=run_id, limits=limits)))
