@@ -137,7 +137,8 @@ def _words(block: Block) -> str:
 
 def _fit_media(blocks: list[Block], room: Room, text_only: bool) -> list[Block]:
     kept = []
-    bytes_left, blocks_left = MAX_MEDIA_BYTES // room.calls, max(1, MAX_MEDIA_BLOCKS // room.calls)
+    bytes_left = MAX_MEDIA_BYTES // room.calls
+    blocks_left = max(1, MAX_MEDIA_BLOCKS // room.calls)
     for block in blocks:
         kind = block["type"]
         try:
@@ -151,7 +152,8 @@ def _fit_media(blocks: list[Block], room: Room, text_only: bool) -> list[Block]:
                 size = len(cleaned["source"].get("data", ""))
                 if size > bytes_left:
                     raise ValueError(f"it takes {size:,} bytes and there is room for {bytes_left:,}")
-                bytes_left, blocks_left = bytes_left - size, blocks_left - 1
+                bytes_left -= size
+                blocks_left -= 1
         except (ValueError, TypeError, OSError) as error:
             cleaned = _text(f"[{kind} left out: {plain(str(error))}]")
         if cleaned:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, ParamSpec, TypedDict, Unpack, get_args, get_origin, overload
+from typing import Any, Generic, ParamSpec, TypedDict, Unpack, cast, get_args, get_origin, overload
 
 from pydantic import PydanticUserError
 from typing_extensions import TypeVar
@@ -135,12 +135,13 @@ class Tool(Generic[P, R]):
     def bind(self, arguments: Json, context: ToolContext[Any]) -> Callable[[], Any]:
         by_name = arguments | dict.fromkeys(self._context_names, context)
         in_order = [by_name.pop(name) for name in self._positional if name in by_name]
-        function: Any = self.function
-        return partial(function, *in_order, **by_name)
+        return partial(self.function, *in_order, **by_name)
 
     def bind_approval(self, arguments: Json) -> Callable[[], Any]:
         """The predicate gets the arguments that it names, or else all of them as one dict."""
-        predicate: Any = self.approval
+        predicate = self.approval
+        if not callable(predicate):
+            raise TypeError(f"Tool {self.name!r} has no approval predicate.")
         defaults = {p.name: p.default for p in schemas.parameters(self.function) if p.default is not p.empty}
         everything = defaults | arguments
         if self._approval_names is None:
@@ -186,11 +187,13 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
         if isinstance(function, Tool):
             if type(function) is not Tool:
                 raise ValueError("its options are set where it is made, such as in as_tool()")
-            current: Any = {option: getattr(function, option) for option in Options.__annotations__}
-            options = current | options
-            definition, validate, function = function.definition, function._validate, function.function
+            options = _options_of(function) | options
+            definition = function.definition
+            validate = function._validate
+            function = function.function
         elif hasattr(function, "to_dict") and hasattr(function, "call"):
-            definition, function = function.to_dict(), _sdk_caller(function)
+            definition = function.to_dict()
+            function = _sdk_caller(function)
         elif callable(function):
             offered = [p for p in schemas.parameters(function) if not _is_context(function, p)]
             definition, validate = schemas.from_signature(function, offered)
@@ -204,6 +207,10 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
     except (ValueError, TypeError, PydanticUserError) as error:
         raise InvalidTool(f"Tool {label!r} cannot be used: {str(error).splitlines()[0].rstrip('.')}.") from None
     return Tool(definition, function, _validate=validate, **options)
+
+
+def _options_of(made: Tool[..., Any]) -> Options:
+    return cast(Options, {option: getattr(made, option) for option in Options.__annotations__})
 
 
 def _name_of(function: Any) -> str:

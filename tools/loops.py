@@ -81,7 +81,8 @@ class _Loops:
 
     def offers(self, job: Job) -> Iterator[None]:
         """Each step offers the job to one more loop, until one has begun it. It runs only once."""
-        taken, job = threading.Lock(), in_this_context(job)
+        taken = threading.Lock()
+        job = in_this_context(job)
         loops = self._unblocked()
         while not taken.locked():
             post(next(loops), lambda: taken.acquire(blocking=False) and job())
@@ -172,7 +173,8 @@ def _blocking_this_thread() -> Iterator[None]:
     if not isinstance(thread, LoopThread):
         yield
         return
-    was_blocked, thread.is_blocked = thread.is_blocked, True
+    was_blocked = thread.is_blocked
+    thread.is_blocked = True
     try:
         yield
     finally:

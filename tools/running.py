@@ -46,11 +46,12 @@ def returned(value: Any, room: Room) -> Ending:
 def raised(error: BaseException, room: Room, unrelated: BaseException | None = None) -> Ending:
     # The SDK's ToolError can only have been raised if the SDK is loaded.
     sdk_error = getattr(sys.modules.get("anthropic.lib.tools"), "ToolError", ErrorResult)
-    said: Any = error.content if isinstance(error, ErrorResult | sdk_error) else None
+    said = error.content if isinstance(error, ErrorResult | sdk_error) else None
     try:
         content, original = to_result(said or describe_error(error), room, text_only=True)
     except Exception:
-        content, original = type(error).__name__, None
+        content = type(error).__name__
+        original = None
     try:
         failed = _is_the_tools_own(error) and not leaves_doubt(error, unrelated)
     except Exception:  # An error that cannot be read does not show that nothing happened.
@@ -100,7 +101,9 @@ class Runner:
             self._lender._last_on_thread = self._last_on_thread
         elif self._thread:
             self._thread.release(self._is_stuck())
-        self._thread = self._last_on_thread = self._lender = None
+        self._thread = None
+        self._last_on_thread = None
+        self._lender = None
 
     def _is_stuck(self) -> bool:
         return self._last_on_thread is not None and self._last_on_thread.is_running
@@ -176,7 +179,8 @@ class Attempt:
     def _call(self, reraises: bool) -> None:
         if not self._turn.acquire(blocking=False):
             return
-        self.is_running, unrelated = True, sys.exception()
+        self.is_running = True
+        unrelated = sys.exception()
         try:
             value = self._function()
             if inspect.isawaitable(value):  # An async function behind a plain wrapper.

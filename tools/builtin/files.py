@@ -25,7 +25,8 @@ Offset = Annotated[int, Field(ge=0)]
 
 class _Folder:
     def __init__(self, root: Path, hidden: bool) -> None:
-        self._root, self._hidden = root, hidden
+        self._root = root
+        self._hidden = hidden
 
     def read_file(self, path: str, offset: Offset = 0) -> str:
         """Read a text file. A long file comes in parts, each naming the offset of the next.

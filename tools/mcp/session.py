@@ -45,7 +45,8 @@ class Session:
         if self._closed:
             raise RuntimeError("the connection to the MCP server has been closed")
         if self._holder is None or self._holder.done() or self._done.is_set():
-            self._ready, self._done = shared_loop().create_future(), asyncio.Event()
+            self._ready = shared_loop().create_future()
+            self._done = asyncio.Event()
             self._holder = asyncio.create_task(self._hold(self._ready, self._done, self._holder))
         return await asyncio.shield(self._ready)
 
@@ -67,7 +68,9 @@ class Session:
                 ready.set_exception(ConnectionRefusedError(describe_innermost(error)))
 
     async def list_tools(self) -> list[Any]:
-        client, found, cursor = await self.client(), [], None
+        client = await self.client()
+        found = []
+        cursor = None
         async with asyncio.timeout(CONNECT_SECONDS):
             while True:
                 page = await client.list_tools(cursor=cursor)
@@ -80,7 +83,8 @@ class Session:
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         from mcp import MCPError
 
-        client, done = await self.client(), self._done
+        client = await self.client()
+        done = self._done
         try:
             result = await client.call_tool(name, arguments)
         except Exception as error:

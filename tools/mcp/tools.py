@@ -62,7 +62,8 @@ def mcp_tools(
     try:
         listed = asyncio.run_coroutine_threadsafe(session().list_tools(), shared_loop()).result()
         names = {entry.name for entry in listed}
-        gated, safe = (_chosen(choice, names) for choice in (approval, idempotent))
+        gated = _chosen(approval, names)
+        safe = _chosen(idempotent, names)
         tools += [
             Tool(
                 {"name": prefix + e.name, "description": e.description or "", "input_schema": e.input_schema},

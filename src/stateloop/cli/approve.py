@@ -19,7 +19,8 @@ def approve(
     """Let a gated call run."""
     from ..engine.inputs import checked_arguments
 
-    runs, arguments = runs_in(store), None if edited is None else checked_arguments(edited)
+    runs = runs_in(store)
+    arguments = None if edited is None else checked_arguments(edited)
     print_change(runs, runs.approve(run_id, call_id, input=arguments, by=by), f"Approved {call_id}.", as_json)
 
 
@@ -47,6 +48,7 @@ def resolve(
     as_json: AsJson = False,
 ) -> None:
     """Say what became of a call in doubt."""
-    runs, given = runs_in(store), {} if result is None else {"result": result}
+    runs = runs_in(store)
+    given = {} if result is None else {"result": result}
     run = runs.resolve(run_id, call_id, **given, error=error, retry=retry, by=by, step=None)
     print_change(runs, run, f"Resolved {call_id}.", as_json)

@@ -80,7 +80,8 @@ def _heading(text: str) -> None:
 
 
 def _kill_and_resume(store: str, ledger: Path) -> None:
-    run_id, agent = new_run_id(), _refunder(store, ledger)
+    run_id = new_run_id()
+    agent = _refunder(store, ledger)
     ledger.touch()
     # -P keeps the user's own modules, such as a tools.py, from shadowing anything.
     with subprocess.Popen([sys.executable, "-P", "-m", __name__, store, str(ledger), run_id]) as child:

@@ -27,7 +27,8 @@ def export(
     """Write a run to one file, with API keys masked."""
     if exact and patterns:
         raise InvalidInput("Give --redact or --no-redact, not both.")
-    runs, redact = runs_in(store), patterns or not exact
+    runs = runs_in(store)
+    redact = patterns or not exact
     if str(path) == "-":
         sys.stdout.buffer.writelines(runs.export_lines(run_id, redact=redact))
         return

@@ -30,6 +30,7 @@ def limits(
     as_json: AsJson = False,
 ) -> None:
     """Change a run's limits."""
-    changed, runs = limits_from(locals()), runs_in(store)
+    changed = limits_from(locals())
+    runs = runs_in(store)
     run = runs.set_limits(run_id, changed, by=by) if changed.changes() else runs.get(run_id)
     print_change(runs, run, str(run.limits), as_json)

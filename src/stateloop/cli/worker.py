@@ -26,7 +26,8 @@ def worker(
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
     async def serve() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
 
         def drain(number: int, frame: object) -> None:
             signal.signal(number, signal.SIG_DFL)  # A second one stops it at once.

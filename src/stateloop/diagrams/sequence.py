@@ -40,7 +40,8 @@ class _Step:
 def _steps(events: Iterable[ev.Event]) -> list[_Step]:
     steps = [_Step(0)]
     for moment, run in moments(events):
-        event, call = moment.event, moment.call
+        event = moment.event
+        call = moment.call
         if isinstance(event, ev.Replied):
             steps.append(_Step(run.steps, tools=Counter(opened.name for opened in run.calls)))
             if not run.calls:
@@ -115,7 +116,9 @@ def mermaid(events: Iterable[ev.Event]) -> str:
 
 def dot(events: Iterable[ev.Event]) -> str:
     """Graphviz has no sequence layout, so everything is pinned in place. Units are inches."""
-    found, across, down = arrows(events), 5.0, 0.45
+    found = arrows(events)
+    across = 5.0
+    down = 0.45
     x = {actor: column * across for column, actor in enumerate(ACTORS)}
     lines = [
         "digraph sequence {",
@@ -129,7 +132,8 @@ def dot(events: Iterable[ev.Event]) -> str:
             f'    {actor} -> end{actor} [arrowhead=none, color="#c3c9d4"]',
         ]
     for row, (sender, receiver, label) in enumerate(found, 1):
-        y, text = -down * row, f"label=<{_entities(label, '&#').replace('&#92;', '&#92;' * 2)}>"
+        y = -down * row
+        text = f"label=<{_entities(label, '&#').replace('&#92;', '&#92;' * 2)}>"
         if sender and receiver:
             dashed = "dashed" if sender == "Tools" or receiver == "Person" else "solid"
             lines += [

@@ -22,7 +22,8 @@ def _settings(limits: dict[str, Any]) -> str:
 
 def describe_event(moment: Moment) -> str | None:
     """One line for an event that is neither a reply nor the ordinary start or end of a call."""
-    event, name = moment.event, moment.call.name if moment.call else "a call"
+    event = moment.event
+    name = moment.call.name if moment.call else "a call"
     by = getattr(event, "by", None) or "someone"
     match event:
         case ev.Resumed():

@@ -89,7 +89,8 @@ class Progress:
         if isinstance(update, updates.TextDelta):
             if streams:
                 say(update.text, end="")
-                self._mid_line, self._answer_shown = not update.text.endswith("\n"), True
+                self._mid_line = not update.text.endswith("\n")
+                self._answer_shown = True
             return
         self._end_line()
         match update:

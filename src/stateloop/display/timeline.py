@@ -22,7 +22,9 @@ SHOWN_CHARS = 300
 
 class Timeline:
     def __init__(self, runs: Runs, full: bool, indent: str = "") -> None:
-        self._runs, self._full, self._indent = runs, full, indent
+        self._runs = runs
+        self._full = full
+        self._indent = indent
 
     def print(self, events: Iterable[ev.Event]) -> Run[Any]:
         for moment, run in moments(events):
@@ -37,7 +39,9 @@ class Timeline:
         say(f"{self._indent}{stamp}  {first}{more}", colour)
 
     def _moment(self, moment: Moment, run: Run[Any]) -> None:
-        event, call, row = moment.event, moment.call, moment.row
+        event = moment.event
+        call = moment.call
+        row = moment.row
         if line := describe_event(moment):
             self._line(moment, line, "yellow")
         if words := user_words(event):

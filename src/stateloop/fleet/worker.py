@@ -6,6 +6,7 @@ The relay starts a workflow for each such mark, so no wake-up is lost to a race 
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -47,7 +48,8 @@ async def work(
     if agent.name is None:
         raise InvalidInput("Workers find an agent's runs by its name. Give it one: Agent(name=...).")
     store_id, _ = await in_thread(agent.runs.store.write, lambda tables: tables.identity())
-    client, stop = client or await _connect(), stop or asyncio.Event()
+    client = client or await _connect()
+    stop = stop or asyncio.Event()
     # Two stores can share a namespace without taking each other's runs.
     queue = f"stateloop:{store_id}:{agent.name}"
     driver = _Driver(agent, deps)
@@ -84,7 +86,7 @@ async def _connect() -> Client:
 async def _relay(agent: Agent[Any], client: Client, queue: str) -> None:
     store = agent.runs.store
 
-    def start(run_id: str, seq: int) -> Any:
+    def start(run_id: str, seq: int) -> Awaitable[object]:
         # The length makes the id new for each wake-up, so one cannot join a workflow that is about to end.
         return client.start_workflow(
             Advance.run,
@@ -115,7 +117,8 @@ async def _relay(agent: Agent[Any], client: Client, queue: str) -> None:
 
 class _Driver:
     def __init__(self, agent: Agent[Any], deps: Any) -> None:
-        self._agent, self._deps = agent, deps
+        self._agent = agent
+        self._deps = deps
         self._sessions: set[Session] = set()
         self._draining = False
         self._recovery = asyncio.Lock()

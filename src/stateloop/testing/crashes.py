@@ -27,8 +27,11 @@ class DyingStore(Store):
 
     def __init__(self, store: Store, point: int | None) -> None:
         super().__init__()
-        self._store, self.name, self._point = store, store.name, point
-        self.chances, self.dead = 0, False
+        self._store = store
+        self.name = store.name
+        self._point = point
+        self.chances = 0
+        self.dead = False
 
     def chance(self) -> None:
         self.dead = self.dead or self.chances == self._point

@@ -24,7 +24,8 @@ def serve(runs: Runs, agent: Agent[Any] | None, port: int, announce: Callable[[s
     except OSError as error:
         raise InvalidInput(f"Port {port} cannot be used: {error.strerror}. Try --port 0.") from None
     with listener, suppress(KeyboardInterrupt):
-        port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
+        port = listener.getsockname()[1]
+        token = secrets.token_urlsafe(24)
         app = Guard(Inspector(runs, agent).app(), token, port)
         # No access log, since the first request carries the token.
         config = uvicorn.Config(app, log_level="warning", access_log=False, server_header=False, proxy_headers=False)

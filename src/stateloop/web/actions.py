@@ -18,7 +18,9 @@ def whole_number(text: str | None) -> int | None:
 
 def act(runs: Runs, form: Form) -> tuple[str, str]:
     """Returns the run to show next, and what to tell the person."""
-    run_id, call, text = form.get("id", ""), form.get("call", ""), form.get("text", "")
+    run_id = form.get("id", "")
+    call = form.get("call", "")
+    text = form.get("text", "")
     step = whole_number(form.get("step"))
     notes = whole_number(form.get("notes"))
     match form.get("action"):

@@ -109,7 +109,8 @@ def _add(step: Step, moment: Moment, run: Run[Any]) -> None:
     if moment.row:
         step.edges.add((moment.source, moment.row.dest))
     if isinstance(event, ev.Replied):
-        step.reply, step.usage = event, history.billed_usage(event.message)
+        step.reply = event
+        step.usage = history.billed_usage(event.message)
         step.is_summary = bool(moment.row and moment.row.handling == "summarise")
         step.calls = [CallView(call) for call in run.calls]
     elif moment.call and moment.call.position < len(step.calls):
@@ -117,7 +118,9 @@ def _add(step: Step, moment: Moment, run: Run[Any]) -> None:
         if isinstance(event, ev.CallStarted):
             view.began = event.at
         elif isinstance(event, ev.CallEnded | ev.CallDoubted):
-            view.ended, view.seconds, view.traceback = event.at, event.seconds, event.traceback
+            view.ended = event.at
+            view.seconds = event.seconds
+            view.traceback = event.traceback
     is_routine = isinstance(event, ev.CallGated) and not event.error
     if (line := describe_event(moment)) and not is_routine and line != "resumed":
         step.after.append(("event", line))

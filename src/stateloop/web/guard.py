@@ -24,7 +24,8 @@ HEADERS = {
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str, port: int) -> None:
-        self._app, self._token = app, token
+        self._app = app
+        self._token = token
         self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
         self._cookie = f"stateloop-{port}"  # Cookies ignore ports, and two inspectors may be open.
 
@@ -44,7 +45,8 @@ class Guard:
 
     def _answer(self, request: Request) -> Response | None:
         """The response for a request that is to go no further."""
-        host, reads = request.headers.get("host"), request.method in ("GET", "HEAD")
+        host = request.headers.get("host")
+        reads = request.method in ("GET", "HEAD")
         if host not in self._hosts:
             return PlainTextResponse("The inspector answers only at the address that it printed.", 403)
         own = f"http://{host}"

@@ -67,7 +67,9 @@ def _templates() -> jinja2.Environment:
 
 class Inspector:
     def __init__(self, runs: Runs, agent: Agent[Any] | None) -> None:
-        self._runs, self._agent, self._templates = runs, agent, _templates()
+        self._runs = runs
+        self._agent = agent
+        self._templates = _templates()
         self._answers: dict[str, str] = {}  # By each form's one-time token.
         self._troubles: dict[str, str] = {}  # By run: why it could not be carried on from here.
         self._driving: set[asyncio.Task[None]] = set()
@@ -134,7 +136,8 @@ class Inspector:
     def _run_page(self, info: RunInfo, step: int | None, said: str | None, status: int = 200) -> Response:
         last = info.steps if step is None else min(step, info.steps)
         talk = conversation(self._runs.store, info.id, last, is_latest=last == info.steps)
-        run, at_rest = talk.run, not (info.live or info.queued)
+        run = talk.run
+        at_rest = not (info.live or info.queued)
         can_resume = at_rest and not info.parent and not run.pending and not needs_message(run)
         return self._page(
             "run",
@@ -190,7 +193,8 @@ class Inspector:
         return self._agent is not None and self._agent.name == info.agent
 
     async def _carry_on(self, run_id: str, form: Form) -> None:
-        run, asked = await run_in_threadpool(self._runs.get, run_id), form["action"] == "resume"
+        run = await run_in_threadpool(self._runs.get, run_id)
+        asked = form["action"] == "resume"
         while run.parent:
             run = await run_in_threadpool(self._runs.get, run.parent)
         if run.books.submitted:

@@ -17,8 +17,10 @@ CENTRES = {
     CAPPED: 66 + 244j,
     FINISHED: 66 + 150j,
 }
-RING, HUB = list(CENTRES), 170 + 195j
-HALF_WIDTH, HALF_HEIGHT = 60, 16
+RING = list(CENTRES)
+HUB = 170 + 195j
+HALF_WIDTH = 60
+HALF_HEIGHT = 16
 BEND = 15
 
 
@@ -42,7 +44,8 @@ def curves(run: Run[Any]) -> list[Curve]:
     """Edges that the run took come last, and so are drawn on top."""
     found = []
     for edge in sorted(machine.edges(run), key=lambda edge: edge.count > 0):
-        source, dest = CENTRES[edge.source], CENTRES[edge.dest]
+        source = CENTRES[edge.source]
+        dest = CENTRES[edge.dest]
         if source == dest:
             top = source - (HALF_HEIGHT + 2) * 1j
             path = f"M{_points(top - 14)} C{_points(top - 34 - 38j, top + 34 - 38j, top + 14)}"
@@ -52,9 +55,11 @@ def curves(run: Run[Any]) -> list[Curve]:
         side = (dest - source) / abs(dest - source) * -1j * BEND
         middle = (source + dest) / 2
         if abs(RING.index(edge.source) - RING.index(edge.dest)) in (2, 4):  # It has a node to get around.
-            middle, side = middle + (HUB - middle) * 0.9, side * 0.6
+            middle += (HUB - middle) * 0.9
+            side *= 0.6
         control = middle + side * 1.6
-        start, end = _border(source, control), _border(dest, control)
+        start = _border(source, control)
+        end = _border(dest, control)
         found.append(Curve(edge, f"M{_points(start)} Q{_points(control, end)}", (start + end + 2 * control) / 4))
     return found
 

@@ -53,7 +53,8 @@ def check_built_in_fits(agent: Agent[Any], run_id: str) -> None:
 def _load(app: str) -> Agent[Any]:
     source, _, name = app.rpartition(":")
     if not source or not name.isidentifier():
-        source, name = app, "agent"
+        source = app
+        name = "agent"
     try:
         module = _import(source)
     except StateloopError:
@@ -80,6 +81,7 @@ def _import(source: str) -> ModuleType:
     if not path.is_file() or spec is None or spec.loader is None:
         raise InvalidInput(f"--app names {source}, and there is no such file.")
     sys.path.insert(0, str(path.parent))
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     spec.loader.exec_module(module)
     return module
