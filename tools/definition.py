@@ -41,6 +41,7 @@ class ToolContext(Generic[Deps]):
 
     run_id: str
     call_id: str
+    """The id that the model gave this call."""
     idempotency_key: str
     """The same for every repeat of one call. Pass it to services that take such a key."""
     deps: Deps = field(repr=False)
@@ -48,15 +49,25 @@ class ToolContext(Generic[Deps]):
 
 
 class Options(TypedDict, total=False):
+    """How a tool's calls are run. `tool()` and `Tool()` both take these."""
+
     idempotent: bool
+    """Safe to repeat, so the run carries on by itself after a crash or a timeout."""
     approval: bool | Callable[..., Any]
+    """Whether a person must approve each call, or a predicate on its arguments that says so."""
     timeout: float | None
+    """Seconds to wait for a call. `None` waits for ever."""
     sequential: bool
+    """Runs alone and in order, on a thread that lasts."""
     inline: bool
+    """Under the sync API, runs on the caller's own thread."""
 
 
 class Tool(Generic[P, R]):
-    """A function with a hand-written definition. Arguments are checked, then passed by keyword."""
+    """A function with a hand-written definition. Arguments are checked, then passed by keyword.
+
+    The keywords are described in `Options`.
+    """
 
     def __init__(
         self,
@@ -90,6 +101,7 @@ class Tool(Generic[P, R]):
                 raise ValueError("only a sync function can be inline; a coroutine runs on an event loop")
             self.name: str = name
             self.definition: Json = plain(definition)
+            """What the model is sent: the name, description and input schema."""
             # The API knows the schemas of its own client tools, such as bash and memory.
             builtin = definition.get("type") not in (None, "custom")
             schema = self.definition.get("input_schema", {"type": "object"} if builtin else None)
@@ -125,6 +137,7 @@ class Tool(Generic[P, R]):
 
     @property
     def takes_context(self) -> bool:
+        """Whether the function has a `ToolContext` parameter."""
         return bool(self._context_names)
 
     @property
@@ -133,6 +146,7 @@ class Tool(Generic[P, R]):
         return self._validate.calls_functions
 
     def bind(self, arguments: Json, context: ToolContext[Any]) -> Callable[[], Any]:
+        """The function with its validated arguments and context filled in, ready to call."""
         by_name = arguments | dict.fromkeys(self._context_names, context)
         in_order = [by_name.pop(name) for name in self._positional if name in by_name]
         return partial(self.function, *in_order, **by_name)
@@ -151,6 +165,7 @@ class Tool(Generic[P, R]):
         return partial(predicate, **{name: everything.get(name) for name in self._approval_names})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function directly, with no validation, approval or timeout."""
         return self.function(*args, **kwargs)
 
     def __repr__(self) -> str:

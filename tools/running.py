@@ -24,6 +24,8 @@ MAX_TRACEBACK_CHARS = 20_000
 
 @dataclass(slots=True)
 class Ending:
+    """How an attempt ended, and what the model is to be told."""
+
     kind: Literal["result", "error", "timeout", "unknown", "interrupted"]
     content: Content
     original: str | None = None
@@ -36,6 +38,7 @@ class Terminated(SystemExit):
 
 
 def returned(value: Any, room: Room) -> Ending:
+    """The ending of a function that returned `value`."""
     try:
         return Ending("result", *to_result(value, room))
     except Exception as error:
@@ -45,6 +48,7 @@ def returned(value: Any, room: Room) -> Ending:
 
 def raised(error: BaseException, room: Room, unrelated: BaseException | None = None) -> Ending:
     # The SDK's ToolError can only have been raised if the SDK is loaded.
+    """The ending of a function that raised: an error, or unknown if its effect may have happened."""
     sdk_error = getattr(sys.modules.get("anthropic.lib.tools"), "ToolError", ErrorResult)
     said = error.content if isinstance(error, ErrorResult | sdk_error) else None
     try:

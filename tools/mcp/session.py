@@ -128,6 +128,7 @@ async def _transport(server: Any, stack: AsyncExitStack) -> Any:
 
 
 def describe_innermost(error: BaseException) -> str:
+    """The MCP library's task groups wrap the error that says what went wrong."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return describe_error(error)

@@ -22,6 +22,7 @@ class McpTools(list[Tool[..., Any]]):
         atexit.register(self.close)
 
     def close(self) -> None:
+        """End the connection, and stop the server if it was started here. The tools then fail."""
         atexit.unregister(self.close)
         closing = asyncio.run_coroutine_threadsafe(self._session().close(), shared_loop())
         with suppress(TimeoutError):

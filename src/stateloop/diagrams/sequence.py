@@ -106,6 +106,7 @@ def _entities(text: str, opener: str) -> str:
 
 
 def mermaid(events: Iterable[ev.Event]) -> str:
+    """The run as a Mermaid sequence diagram."""
     lines = ["sequenceDiagram", "    actor Person", "    participant Model", "    participant Tools"]
     for sender, receiver, label in arrows(events):
         line = "-->>" if sender == "Tools" or receiver == "Person" else "->>"

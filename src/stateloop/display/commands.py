@@ -16,6 +16,8 @@ BUILT_IN = "stateloop"
 
 @dataclass
 class Commands:
+    """Command lines to paste, with the flags that find the same store and agent."""
+
     store: Store
     agent_options: list[str] | None = None
     """How the agent was named on the command line, if it was."""

@@ -27,17 +27,22 @@ LINE_CHARS = 160
 
 @dataclass
 class Progress:
+    """Shows one agent's runs on the terminal as they go."""
+
     agent: Agent[Any]
     commands: Commands
     as_json: bool = False
     asks: bool = field(default_factory=lambda: sys.stdin.isatty() and sys.stderr.isatty())
+    """Whether to ask for approvals here, or leave the run paused."""
     explains: bool = True
+    """Whether to print how an unfinished run can go on."""
     chatting: bool = False
+    """A chat leaves out changes of state and totals."""
     _mid_line: bool = False
     _answer_shown: bool = False
 
     def drive(self, stream: Generator[Any, None, None]) -> int:
-        """Returns the exit code."""
+        """Follow a run until it rests, asking for approvals on the way. Returns the exit code."""
         resume_hint.set(self._hint)
         run = self._follow(stream)
         while run.reason == "approval" and self.asks and not self.as_json:
@@ -107,6 +112,7 @@ class Progress:
                 note(shorten(f"asking again: {update.why}", LINE_CHARS), "yellow")
 
     def report(self, run: Run[Any]) -> int:
+        """Print the answer, or how to go on. Returns the exit code."""
         if self.as_json:
             print_run_json(run)
         elif run.state == FINISHED and not self._answer_shown:

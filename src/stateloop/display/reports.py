@@ -42,6 +42,7 @@ def print_unread(run: Run[Any], store: Store, err: bool = True) -> None:
 
 
 def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
+    """Why the run has stopped, and the commands that carry it on."""
     *decisions, resume = commands.ways_on(run)
     print_unread(run, commands.store, err)
     if not decisions:

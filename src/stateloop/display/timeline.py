@@ -21,12 +21,15 @@ SHOWN_CHARS = 300
 
 
 class Timeline:
+    """What `stateloop show` prints. With `full`, long texts are not shortened."""
+
     def __init__(self, runs: Runs, full: bool, indent: str = "") -> None:
         self._runs = runs
         self._full = full
         self._indent = indent
 
     def print(self, events: Iterable[ev.Event]) -> Run[Any]:
+        """Print each event as it comes, and return the run that they add up to."""
         for moment, run in moments(events):
             self._moment(moment, run)
         return run
@@ -75,6 +78,7 @@ class Timeline:
                 self._line(moment, f"▸ {history.describe(block)} {block.get('id')}", "cyan")
 
     def open_children(self, run: Run[Any]) -> None:
+        """Print the sub-agents that have not ended. The others were printed where they did."""
         for call in run.calls:
             if call.child and call.status != "done":
                 self._child(call.child)

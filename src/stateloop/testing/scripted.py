@@ -17,7 +17,10 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 
-text = text_block
+
+def text(text: str) -> Json:
+    """A text block. In a script, a bare string means the same."""
+    return text_block(text)
 
 
 def call(name: str, /, **arguments: Any) -> Json:
@@ -40,6 +43,8 @@ def reply(*content: str | Json, stop_reason: str | None = "auto", **fields: Any)
 
 @dataclass
 class ScriptedError:
+    """A step that answers with an HTTP error. `api_error` makes one."""
+
     status: int
     body: Json
     headers: dict[str, str]
@@ -97,6 +102,7 @@ class ScriptedModel(Model):
     def __init__(self, steps: Iterable[Any] | Callable[[Json], Any]) -> None:
         self._responder = steps if callable(steps) else None
         self.unused = [] if callable(steps) else [steps] if isinstance(steps, str | dict) else list(steps)
+        """The steps that have not been played yet."""
         self._sent: list[list[bytes]] = []
 
     @property
@@ -105,6 +111,7 @@ class ScriptedModel(Model):
         return [json.loads(b"".join(parts)) for parts in self._sent]
 
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:
+        """Answer one request. Raises `AssertionError` if the API would refuse it, or the script has run out."""
         data = request.body
         body = json.loads(data)
         self._sent.append(request.parts)
@@ -125,6 +132,7 @@ class ScriptedModel(Model):
         return whole
 
     def assert_all_used(self) -> None:
+        """Fail if any step was never played. The end of a `with` block does this too."""
         if self.unused:
             raise AssertionError(f"{len(self.unused)} steps of the script are unused, from {self.unused[0]!r}.")
 

@@ -18,6 +18,7 @@ HOST = "127.0.0.1"
 
 
 def serve(runs: Runs, agent: Agent[Any] | None, port: int, announce: Callable[[str], object]) -> None:
+    """Serve the inspector on this machine until Ctrl-C. `announce` is given the link, which holds the token."""
     runs.list(limit=1)  # A store that cannot be read should be reported here, not in the browser.
     try:
         listener = socket.create_server((HOST, port))

@@ -24,6 +24,7 @@ def choose_agent(
     folder: Path | None = None,
     mcp: Path | None = None,
 ) -> Agent[Any]:
+    """The agent that `--app` names, or else the built-in one."""
     if app is None:
         tools = [calculator, *(file_tools(folder) if folder else ()), *(load_mcp_tools(mcp) if mcp else ())]
         return Agent(model or DEFAULT_MODEL, tools=tools, name=BUILT_IN, store=store)

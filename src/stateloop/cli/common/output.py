@@ -17,6 +17,7 @@ def print_done(text: str, data: Any, as_json: bool) -> None:
 
 
 def print_change(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> None:
+    """Say what was done to a run, and who or what will carry it on."""
     from ...display.commands import Commands
     from ...display.reports import print_run_json, print_unread, print_ways_on
     from ...display.terminal import note, say
