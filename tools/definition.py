@@ -149,7 +149,8 @@ class Tool(Generic[P, R]):
         """The function with its validated arguments and context filled in, ready to call."""
         by_name = arguments | dict.fromkeys(self._context_names, context)
         in_order = [by_name.pop(name) for name in self._positional if name in by_name]
-        return partial(self.function, *in_order, **by_name)
+        function: Callable[..., R] = self.function  # The arguments were checked by schema, not against P.
+        return partial(function, *in_order, **by_name)
 
     def bind_approval(self, arguments: Json) -> Callable[[], Any]:
         """The predicate gets the arguments that it names, or else all of them as one dict."""

@@ -64,7 +64,7 @@ def _simplify(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> str:
-    kind = type(value)
+    kind: type[object] = type(value)
     is_unstarted = inspect.isawaitable(value) or inspect.isasyncgen(value)
     if is_unstarted or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
         raise ValueError(f"the type {kind.__name__} has no JSON or text form")
