@@ -21,7 +21,8 @@ from PIL import Image
 from steps import HERE, row, scratch
 
 from stateloop import Agent, Limits, Runs, tool
-from stateloop.engine.model.client import Model, checked_reply
+from stateloop.engine.model.client import Model
+from stateloop.engine.model.replies import checked_reply
 from stateloop.testing import ScriptedModel, call, reply
 from stateloop.tools.threads import in_thread
 

@@ -8,11 +8,12 @@ from collections.abc import AsyncGenerator, Callable, Collection, Generator, Ite
 from typing import Any, Generic, TypedDict, Unpack
 
 from ..states.errors import InvalidInput
+from ..states.history import Json
 from ..states.limits import Limits
-from ..states.run import Json, Output, Run
+from ..states.run import Output, Run
 from ..tools.definition import Tool
-from .config import OnDoubt, SubAgent, make_spec
-from .driver import sync as blocking
+from .config import OnDoubt, SubAgent, make_config
+from .driver import sync
 from .driver.session import Session
 from .driver.start import Order, submit
 from .driver.updates import Update
@@ -26,16 +27,19 @@ from .inputs import (
     new_run_id,
 )
 from .model.client import Model
+from .replay.replay import replay
 from .runs.api import Runs
 from .store import Location
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
 Prompt = str | list[Any] | Json
-Recording = str | os.PathLike[str] | Run[Any]
+Replayable = str | os.PathLike[str] | Run[Any]
 
 
 class ResumeOptions(TypedDict, total=False):
+    """The keyword arguments of `resume` and `stream`."""
+
     message: Prompt | None
     """A follow-up from the user. It starts the count of steps again."""
     message_id: str | None
@@ -50,6 +54,8 @@ class ResumeOptions(TypedDict, total=False):
 
 
 class ReplayOptions(TypedDict, total=False):
+    """The keyword arguments of `replay`."""
+
     live_tools: bool | Collection[str]
     """Run today's tools and compare their results. A call that needed approval runs only if named here."""
     normalize: Callable[[str], str] | None
@@ -83,7 +89,7 @@ class Agent(Generic[Output]):
         on_doubt: OnDoubt = "pause",
         deps: Callable[[Run[Any]], Any] | None = None,
     ) -> None:
-        self.spec = make_spec(
+        self.config = make_config(
             model=model,
             tools=tools,
             system=system,
@@ -99,62 +105,65 @@ class Agent(Generic[Output]):
 
     @property
     def name(self) -> str | None:
-        return self.spec.name
+        """What workers, `stats` and the inspector know the agent by."""
+        return self.config.name
 
     def using(self, *, store: Location = None, client: Any = None) -> "Agent[Output]":
         """The same agent on another store or client."""
         other = copy.copy(self)
-        other.spec = dataclasses.replace(self.spec, model=_as_model(client) or self.spec.model)
+        other.config = dataclasses.replace(self.config, model=_as_model(client) or self.config.model)
         other.runs = other._runs_in(store or self.runs.store)
         return other
 
     def _runs_in(self, store: Location) -> Runs:
         runs = Runs(store)
-        runs.secrets = self.spec.secrets
+        runs.secrets = self.config.secrets
         return runs
 
     def run(
         self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, deps: Any = None
     ) -> Run[Output]:
         """Start a run and drive it until it rests. With a known id and the same prompt, carry that run on."""
-        return blocking.run(self._start(prompt, run_id, limits, deps))
+        return sync.run(self._start(prompt, run_id, limits, deps))
 
     async def arun(
         self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, deps: Any = None
     ) -> Run[Output]:
+        """`run`, for a coroutine."""
         return await self._start(prompt, run_id, limits, deps).run()
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
         """Carry a run on from its journal, in this process or any other."""
-        return blocking.run(self._resume(run_id, options))
+        return sync.run(self._resume(run_id, options))
 
     async def aresume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
+        """`resume`, for a coroutine."""
         return await self._resume(run_id, options).run()
 
     def stream(
         self, prompt: Prompt | None = None, *, run_id: str | None = None, **options: Unpack[ResumeOptions]
     ) -> Generator[Update | Run[Output], None, None]:
         """Like `run`, or like `resume` if there is no prompt, but yields updates and then the `Run`."""
-        return blocking.stream(self._either(prompt, run_id, options))
+        return sync.stream(self._either(prompt, run_id, options))
 
     def astream(
         self, prompt: Prompt | None = None, *, run_id: str | None = None, **options: Unpack[ResumeOptions]
     ) -> AsyncGenerator[Update | Run[Output], None]:
+        """`stream`, for a coroutine."""
         return self._either(prompt, run_id, options).stream()
 
-    def replay(self, recording: Recording, **options: Unpack[ReplayOptions]) -> Run[Output]:
+    def replay(self, recording: Replayable, **options: Unpack[ReplayOptions]) -> Run[Output]:
         """Check today's agent against an exported file, or a run in its store. Raises `ReplayMismatch`."""
-        return blocking.call(self.areplay(recording, **options))
+        return sync.call(self.areplay(recording, **options))
 
-    async def areplay(self, recording: Recording, **options: Unpack[ReplayOptions]) -> Run[Output]:
-        from .replay.tape import replay
-
-        return await replay(self.spec, self.runs.store, recording, **options)
+    async def areplay(self, recording: Replayable, **options: Unpack[ReplayOptions]) -> Run[Output]:
+        """`replay`, for a coroutine."""
+        return await replay(self.config, self.runs.store, recording, **options)
 
     def submit(self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None) -> str:
         """Save a run for a worker to drive, and return its id at once."""
         order = self._start(prompt, run_id, limits, None).order
-        submit(self.spec, self.runs.store, order)
+        submit(self.config, self.runs.store, order)
         return order.run_id
 
     def as_tool(
@@ -170,7 +179,7 @@ class Agent(Generic[Output]):
         if name is None:
             raise InvalidInput("A sub-agent needs a name: Agent(name=...) or as_tool(name=...).")
         description = description or f"Give a task to the {name} agent, and get its answer."
-        return SubAgent(self.spec, name, description, {"approval": approval, "sequential": sequential})
+        return SubAgent(self.config, name, description, {"approval": approval, "sequential": sequential})
 
     def _start(self, prompt: Prompt, run_id: str | None, limits: Limits | None, deps: Any) -> Session:
         order = Order(
@@ -179,7 +188,7 @@ class Agent(Generic[Output]):
             limits=limit_changes(limits),
             deps=deps,
         )
-        return Session(self.spec, self.runs.store, order)
+        return Session(self.config, self.runs.store, order)
 
     def _resume(self, run_id: str, options: ResumeOptions, recovery: asyncio.Lock | None = None) -> Session:
         _check_names(options)
@@ -196,7 +205,7 @@ class Agent(Generic[Output]):
             deps=options.get("deps"),
             recovery=recovery,
         )
-        return Session(self.spec, self.runs.store, order)
+        return Session(self.config, self.runs.store, order)
 
     def _either(self, prompt: Prompt | None, run_id: str | None, options: ResumeOptions) -> Session:
         if prompt is None and run_id is not None:

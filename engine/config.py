@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ..states.errors import InvalidInput, InvalidTool, explain
-from ..states.history import text_of
+from ..states.history import Json, text_of
 from ..states.limits import Limits
-from ..states.run import Json, Run, Setup
+from ..states.run import Run
+from ..states.run_state import Setup
 from ..states.table import END
 from ..tools import schemas
 from ..tools.definition import Options, Tool, Toolbox
@@ -40,14 +41,19 @@ REFUSED_PARAMS = {
 
 
 @dataclass
-class Spec:
+class Config:
+    """All that an `Agent` was given, apart from its store."""
+
     name: str | None
     setup: Setup
+    """The part that is saved with a run."""
     limits: Limits
     tools: dict[str, Tool[..., Any]]
     on_doubt: OnDoubt
     live_params: Json
+    """`params`, with the credentials that are never saved."""
     parse: Callable[[str], Any] | None
+    """Makes an answer into the `output_type`."""
     model: Model | None
     deps: Callable[[Run[Any]], Any] | None
     _default_model: Model | None = None
@@ -72,24 +78,27 @@ class Spec:
     def secrets(self) -> tuple[str, ...]:
         """The credentials of this agent and its sub-agents."""
         found: list[str] = []
-        for spec in self.family():
-            live, servers = spec.live_params, spec.live_params.get("mcp_servers", ())
+        for config in self.family():
+            live = config.live_params
+            servers = live.get("mcp_servers", ())
             found += secrets_in(live, live.get("extra_headers", {}), live.get("extra_query", {}), *servers)
             found += [server["url"] for server in servers if server.get("url")]
-            found += [key for model in (spec.model, spec._default_model) if model for key in model.secrets]
+            found += [key for model in (config.model, config._default_model) if model for key in model.secrets]
         return tuple(found)
 
-    def family(self) -> list["Spec"]:
-        children = [tool.spec for tool in self.tools.values() if isinstance(tool, SubAgent)]
+    def family(self) -> list["Config"]:
+        children = [tool.config for tool in self.tools.values() if isinstance(tool, SubAgent)]
         return [self, *[member for child in children for member in child.family()]]
 
     def depth(self) -> int:
-        return 1 + max((t.spec.depth() for t in self.tools.values() if isinstance(t, SubAgent)), default=0)
+        return 1 + max((t.config.depth() for t in self.tools.values() if isinstance(t, SubAgent)), default=0)
 
     def passes_on_deps(self) -> bool:
         """Whether any tool would be given this agent's `deps`."""
         return any(
-            tool.spec.deps is None and tool.spec.passes_on_deps() if isinstance(tool, SubAgent) else tool.takes_context
+            tool.config.deps is None and tool.config.passes_on_deps()
+            if isinstance(tool, SubAgent)
+            else tool.takes_context
             for tool in self.tools.values()
         )
 
@@ -97,20 +106,25 @@ class Spec:
         """A run that was started for text stays a run for text."""
         return self.parse if _answer_format(run.setup) else None
 
-    def checks_answer(self, run: Run[Any], reply: Json) -> bool:
-        """Only against the type that the model is held to. Under an earlier one, no correction could succeed."""
-        is_answer = run.purpose != "summary" and reply.get("stop_reason") in END
-        return is_answer and self.parse is not None and _answer_format(run.setup) == _answer_format(self.setup)
+    async def why_invalid(self, run: Run[Any], reply: Json) -> str | None:
+        """What is wrong with a reply as a typed answer.
 
-    def why_invalid(self, reply: Json) -> str | None:
-        """What is wrong with a typed answer. It runs the user's validators, which may take any time."""
-        try:
-            if self.parse:
-                self.parse(text_of(reply["content"]))
-        except Exception as error:
-            why: str = plain(explain(error) if isinstance(error, ValidationError) else repr(error))
-            return why[:2_000]
+        Only against the type that the model is held to. Under an earlier one, no correction could succeed.
+        """
+        is_answer = run.purpose != "summary" and reply.get("stop_reason") in END
+        if is_answer and self.parse and _answer_format(run.setup) == _answer_format(self.setup):
+            return await in_thread(_problem_with, self.parse, text_of(reply["content"]))
         return None
+
+
+def _problem_with(parse: Callable[[str], Any], answer: str) -> str | None:
+    """It runs the user's validators, which may take any time."""
+    try:
+        parse(answer)
+    except Exception as error:
+        why: str = plain(explain(error) if isinstance(error, ValidationError) else repr(error))
+        return why[:2_000]
+    return None
 
 
 def _answer_format(setup: Setup) -> Any:
@@ -120,8 +134,8 @@ def _answer_format(setup: Setup) -> Any:
 class SubAgent(Tool[..., Any]):
     """An agent as a tool. The engine drives it as a run of its own, so its function is never called."""
 
-    def __init__(self, spec: Spec, name: str, description: str, options: Options) -> None:
-        if spec.depth() >= MAX_AGENT_DEPTH:
+    def __init__(self, config: Config, name: str, description: str, options: Options) -> None:
+        if config.depth() >= MAX_AGENT_DEPTH:
             raise InvalidTool(f"Tool {name!r} cannot be used: agents may nest {MAX_AGENT_DEPTH} deep at most.")
 
         def delegate(task: str) -> None:
@@ -139,10 +153,10 @@ class SubAgent(Tool[..., Any]):
             "additionalProperties": False,
         }
         super().__init__({"name": name, "description": description, "input_schema": schema}, delegate, **options)
-        self.spec = spec
+        self.config = config
 
 
-def make_spec(
+def make_config(
     *,
     model: str,
     tools: Iterable[Any],
@@ -154,7 +168,7 @@ def make_spec(
     output_type: Any,
     on_doubt: OnDoubt,
     deps: Callable[[Run[Any]], Any] | None,
-) -> Spec:
+) -> Config:
     if deps is not None and not callable(deps):
         raise InvalidInput("An agent's `deps` is a function of the run, such as `deps=lambda run: database`.")
     if on_doubt not in ("pause", "tell-model"):
@@ -179,7 +193,7 @@ def make_spec(
         idempotent=[tool.name for tool in toolbox.tools.values() if tool.idempotent],
     )
     name = None if name is None else checked_name("An agent's name", name)
-    return Spec(name, setup, Limits(**limit_changes(limits)), toolbox.tools, on_doubt, live, parse, client, deps)
+    return Config(name, setup, Limits(**limit_changes(limits)), toolbox.tools, on_doubt, live, parse, client, deps)
 
 
 def _checked_params(params: Json) -> Json:

@@ -8,8 +8,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from ..states.errors import InvalidInput
+from ..states.history import Content, Json
 from ..states.limits import Limits
-from ..states.run import Content, Json, Run
+from ..states.run import Run
 from ..tools.content import Room, to_prompt, to_result, without_mark
 
 MAX_NAME_CHARS = 200

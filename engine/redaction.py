@@ -23,7 +23,7 @@ SECRET_NAME = re.compile("key|token|secret|auth|cookie|password|signature", re.I
 STRUCTURE = frozenset({
     "type", "id", "tool_use_id", "role", "name", "model", "stop_reason", "signature", "media_type", "run_id",
     "parent", "child", "agent", "nonce", "reason", "doubt", "kind", "idempotent", "encrypted_content",
-    "encrypted_index",
+    "encrypted_index", "trigger", "dest", "idempotency_key", "shown_ids",
 })  # fmt: skip
 
 Rule = str | re.Pattern[str] | Callable[[str], str]
@@ -51,6 +51,14 @@ def masker(rules: Iterable[Rule] | Rule = (), secrets: Iterable[str] = ()) -> Ca
         return text
 
     return mask
+
+
+def masked_event(event: dict[str, Any], mask: Callable[[str], str]) -> dict[str, Any]:
+    """An event's JSON with its text masked. The row that it took is the engine's own."""
+    masked: dict[str, Any] = map_text(event, mask)
+    if row := event["ruling"].get("row"):
+        masked["ruling"]["row"] = row
+    return masked
 
 
 def map_text(value: Any, change: Callable[[str], str], is_data: bool = False) -> Any:

@@ -1,45 +1,71 @@
 """The journal's events, in three kinds.
 
-A `Decision` is what the loop chose to do next. It is made again if someone else wrote first.
+A `Plan` is what the planner chose to do next. It is dropped and made again if someone else wrote first.
 A `Control` event comes from outside, and anyone may append one without owning the run.
 The rest say what happened, and are never dropped.
+
+A field that has been released keeps its meaning for good. A new one is optional, and its absence means what was done
+before it.
 """
 
 from functools import cache
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from .call import Doubt, Pending
+from .errors import IllegalTransition
+from .history import Content, Json
 from .limits import Limits
-from .run import Content, Doubt, Json, Pending, Setup, Spent
+from .ruling import RowTaken, Ruling
+from .run_state import Setup
 from .table import Reason
+from .usage import Spent
 
 FORMAT: Final = 2
 
 
 class Event(BaseModel):
+    """One entry of a journal."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
 
     type: str
     v: Literal[1, 2] = FORMAT
+    """The format. The fold takes only this release's; `journal/format_1.py` brings older events up to it."""
     at: float = Field(default=0.0, ge=0, lt=2**34)
     """Unix time, set when the event is recorded."""
+    ruling: Ruling = Field(default_factory=Ruling)
+    """Set then too."""
+
+    @property
+    def row(self) -> RowTaken:
+        """For the events that always take one."""
+        if self.ruling.row is None:
+            raise IllegalTransition(f"'{self.type}' names no row of the table")
+        return self.ruling.row
 
 
-class Decision(Event):
-    pass
+class Plan(Event):
+    """The planner's choice."""
 
 
 class Control(Event):
+    """It comes from outside the run's driver."""
+
     by: str | None = None
 
 
 class AboutCall(Event):
+    """It concerns the call at `position` in the reply of `step`."""
+
     step: int = Field(ge=0, lt=2**31)
     position: int = Field(ge=0)
 
 
 class Started(Event):
+    """The first event of every run."""
+
     type: Literal["started"] = "started"
     run_id: str
     agent: str | None = None
@@ -48,6 +74,7 @@ class Started(Event):
     """Workers drive this run."""
     nonce: str
     window: int = Field(gt=0)
+    """The model's context window, in tokens."""
     limits: Limits
     setup: Setup
     prompt: Content
@@ -77,13 +104,18 @@ class Resumed(Event):
 
 
 class Adopted(Event):
+    """The run moves to its agent's present set-up."""
+
     type: Literal["adopted"] = "adopted"
     setup: Setup
     window: int = Field(gt=0)
     dropped_thinking: int
+    """How many thinking blocks were bound to the old one."""
 
 
 class Replied(Event):
+    """The model's whole reply, as wire JSON."""
+
     type: Literal["replied"] = "replied"
     message: Json
     seconds: float
@@ -91,16 +123,22 @@ class Replied(Event):
     cache_savings: float | None = None
     invalid: str | None = None
     """Why the reply's text is not a valid typed answer."""
-    call_ids: dict[int, str] | None = None
-    """By position: the ids by which people name calls whose own ids they have met before."""
+
+    @property
+    def kept(self) -> list[Json]:
+        """Its blocks as they enter the history, if its row lets them."""
+        return self.message["content"] if self.ruling.kept is None else self.ruling.kept
 
 
 class RequestFailed(Event):
+    """No reply came."""
+
     type: Literal["request-failed"] = "request-failed"
     kind: Literal["passing", "lasting", "too-long", "container"]
     error: str
     request_id: str | None = None
     retry_in: float | None = None
+    """Seconds until the next try, if there is to be one."""
     tokens: int | None = Field(default=None, gt=0)
     """For a prompt that was too long: its size, as the API gave it or as estimated."""
     window: int | None = Field(default=None, gt=0)
@@ -116,6 +154,8 @@ class RequestDropped(Event):
 
 
 class Outcome(AboutCall):
+    """It brings a call's result."""
+
     content: Content
     is_error: bool | None = None
     seconds: float | None = None
@@ -124,7 +164,9 @@ class Outcome(AboutCall):
     """The whole text of a result that was cut."""
 
 
-class CallEnded(Outcome):
+class CallReturned(Outcome):
+    """The tool returned or raised, or the sub-agent came to an end."""
+
     type: Literal["call-ended"] = "call-ended"
     spent: Spent | None = None
     key_changes: dict[str, str | None] | None = None
@@ -132,6 +174,8 @@ class CallEnded(Outcome):
 
 
 class CallDoubted(AboutCall):
+    """The tool ended in a way that does not show whether it took effect."""
+
     type: Literal["call-doubted"] = "call-doubted"
     doubt: Doubt
     error: str
@@ -155,25 +199,29 @@ class CallSuspended(AboutCall):
     spent: Spent | None = None
 
 
-class CallGated(Decision, AboutCall):
+class CallGated(Plan, AboutCall):
+    """The call waits for approval."""
+
     type: Literal["call-gated"] = "call-gated"
     error: str | None = None
     """Why the approval predicate gave no answer."""
 
 
-class CallStarted(Decision, AboutCall):
+class CallDispatched(Plan, AboutCall):
+    """The tool may run as soon as this is saved."""
+
     type: Literal["call-started"] = "call-started"
     child: str | None = None
 
 
-class CallRefused(Decision, AboutCall):
+class CallRefused(Plan, AboutCall):
     """The model gets an error without the tool being run (again)."""
 
     type: Literal["call-refused"] = "call-refused"
     error: str
 
 
-class Delivered(Decision):
+class Delivered(Plan):
     """The waiting user messages enter the history."""
 
     type: Literal["delivered"] = "delivered"
@@ -181,7 +229,7 @@ class Delivered(Decision):
     """The run had answered or given up, so steps are counted from here."""
 
 
-class SummaryPlanned(Decision):
+class SummaryPlanned(Plan):
     """The next request asks for a summary of `messages[:cut]`, with texts cut to `clip` characters."""
 
     type: Literal["summary-planned"] = "summary-planned"
@@ -189,18 +237,24 @@ class SummaryPlanned(Decision):
     clip: int | None = None
 
 
-class Stopped(Decision):
+class Stopped(Plan):
+    """The run comes to rest for a reason other than a reply or a failed request."""
+
     type: Literal["stopped"] = "stopped"
     reason: Reason
     detail: str | None = None
 
 
 class Approved(Control, AboutCall):
+    """A gated call may run, with `input` in place of its own arguments if that is given."""
+
     type: Literal["approved"] = "approved"
     input: Json | None = None
 
 
 class Denied(Control, AboutCall):
+    """A gated call is closed with an error."""
+
     type: Literal["denied"] = "denied"
     why: str | None = None
 
@@ -212,6 +266,8 @@ class Resolved(Control, Outcome):
 
 
 class RetryAllowed(Control, AboutCall):
+    """A person let a call in doubt run again."""
+
     type: Literal["retry-allowed"] = "retry-allowed"
     next_id: str | None = None
     """The id under which it waits if it falls into doubt again."""
@@ -233,16 +289,22 @@ class ChildChanged(Control):
 
 
 class PauseRequested(Control):
+    """The driver is to stop once what is under way has ended."""
+
     type: Literal["pause-requested"] = "pause-requested"
 
 
 class CancelRequested(Control):
+    """The driver is to call the run off."""
+
     type: Literal["cancel-requested"] = "cancel-requested"
     withdrawn: int | None = None
     """How many unread messages it withdrew."""
 
 
 class LimitsChanged(Control):
+    """Someone set the limits that it names."""
+
     type: Literal["limits-changed"] = "limits-changed"
     limits: Json
     held: bool | None = None
@@ -256,6 +318,8 @@ class Requeued(Control):
 
 
 class Noted(Control):
+    """Someone sent a user message without resuming the run."""
+
     type: Literal["noted"] = "noted"
     message: Content
     message_id: str | None = None
@@ -271,28 +335,33 @@ class Copied(Control):
 
 
 class Loaded(Copied):
+    """It came from an export."""
+
     type: Literal["loaded"] = "loaded"
     redacted: bool
 
 
 class Forked(Copied):
+    """It came from another run of this store, and goes on as `run_id`."""
+
     type: Literal["forked"] = "forked"
     run_id: str
     effects: list[Json]
+    """The non-idempotent calls that the original made after this point."""
     results: dict[int, Content] | None = None
     """New results for the last step's calls, by position."""
 
 
 AnyEvent = (
-    Started | Resumed | Adopted | Replied | RequestFailed | RequestDropped | CallEnded | CallDoubted | CallSuspended
-    | CallWithdrawn | CallGated | CallStarted | CallRefused | Delivered | SummaryPlanned | Stopped
+    Started | Resumed | Adopted | Replied | RequestFailed | RequestDropped | CallReturned | CallDoubted | CallSuspended
+    | CallWithdrawn | CallGated | CallDispatched | CallRefused | Delivered | SummaryPlanned | Stopped
     | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip
 
 
 @cache
-def adapter() -> TypeAdapter[Any]:
+def adapter() -> TypeAdapter[Event]:
     """Parses any event. It looks at `type` only, so a journal cannot name code to run."""
     return TypeAdapter(Annotated[AnyEvent, Field(discriminator="type")])
 

@@ -3,12 +3,11 @@
 import json
 from typing import Any
 
-from .run import Content, Json, Usage
+Json = dict[str, Any]
+Content = str | list[Json]
 
 THINKING = ("thinking", "redacted_thinking")
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-TURN_ITERATIONS = ("message", "fallback_message")
-KEPT_USER_CHARS = 20_000
 
 
 def user(content: Content) -> Json:
@@ -43,6 +42,11 @@ def describe(block: Json) -> str:
 
 def describe_all(content: Content) -> str:
     return "\n".join(map(describe, blocks_of(content)))
+
+
+def client_calls(content: list[Json]) -> list[Json]:
+    """The calls in a reply that are for our tools, not the API's own."""
+    return [block for block in content if block["type"] == "tool_use"]
 
 
 def to_echo(content: list[Json]) -> list[Json]:
@@ -106,57 +110,14 @@ def without_server_calls(messages: list[Json], ids: list[str]) -> list[Json]:
     return [message for message in edited if message["content"]]
 
 
+def with_results(message: Json, results: dict[int, Content]) -> Json:
+    """A message of tool results, with some of them replaced by successes."""
+    blocks = list(message["content"])
+    for position, content in results.items():
+        blocks[position] = {key: value for key, value in blocks[position].items() if key != "is_error"}
+        blocks[position]["content"] = content
+    return user(blocks)
+
+
 def count_thinking(messages: list[Json]) -> int:
     return sum(block["type"] in THINKING for message in messages for block in blocks_of(message["content"]))
-
-
-def latest_words(said: list[Content]) -> list[Content]:
-    """The newest user messages that fit the allowance, and always the last one."""
-    while len(said) > 1 and sum(len(text_of(words)) + 100 for words in said) > KEPT_USER_CHARS:
-        said = said[1:]
-    return said
-
-
-def checkpoint(prompt: Content, said: list[Content], summary: str) -> Json:
-    """The message that opens a compacted history: the user's own words, then the summary."""
-    blocks = list(blocks_of(prompt))
-    for words in said:
-        if text := text_of(words):
-            blocks.append(text_block(f"<later_user_message>\n{text}\n</later_user_message>"))
-    note = "The work so far was summarised to make room. Carry on from where it stands."
-    return user([*blocks, text_block(f"{note}\n<summary>\n{summary}\n</summary>")])
-
-
-def read_usage(wire: Any) -> Usage:
-    """Token counts from a wire `usage` object. Other endpoints leave fields out or send null."""
-    get = (wire or {}).get
-    return Usage(
-        get("input_tokens") or 0,
-        get("output_tokens") or 0,
-        get("cache_creation_input_tokens") or 0,
-        get("cache_read_input_tokens") or 0,
-    )
-
-
-def billed_parts(message: Json) -> list[Json]:
-    """A reply's usage objects. The top level leaves out compaction and advisor iterations."""
-    usage = message.get("usage") or {}
-    apart = ("compaction", "advisor_message")
-    return [usage, *[part for part in usage.get("iterations") or () if part.get("type") in apart]]
-
-
-def billed_usage(message: Json) -> Usage:
-    usage = message.get("usage")
-    if not usage or not usage.get("iterations"):
-        return read_usage(usage)
-    total, *rest = map(read_usage, billed_parts(message))
-    for part in rest:
-        total.add(part)
-    return total
-
-
-def context_tokens(message: Json) -> int:
-    """The size of the context with this reply in it."""
-    usage = message.get("usage") or {}
-    turns = [part for part in usage.get("iterations") or () if part.get("type") in TURN_ITERATIONS]
-    return read_usage(turns[-1] if turns else usage).total_tokens

@@ -1,23 +1,26 @@
-"""Idempotency keys. A call whose outcome nobody learned lends its key to each repeat, until one of them succeeds."""
+"""How calls are named: ids for people, and idempotency keys for the systems that tools talk to.
+
+A call whose outcome nobody learned lends its key to each repeat, until one of them succeeds.
+"""
 
 import json
-from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any
 
-from .run import Call, Json, Run
+from .call import Call
+from .history import Json
+from .ruling import NewCall
+from .run_state import RunState
 
-UNSETTLED_KEYS_KEPT = 1_000
+KeyChanges = dict[str, str | None]
 
 
-def digest(*values: Any) -> str:
+def digest(*values: object) -> str:
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _fingerprint(run: Run[Any], name: str, arguments: Json) -> str:
-    """The same for `5` and `5.0`, and whether or not a default is spelt out."""
-    definition = next((tool for tool in run.setup.tools if tool.get("name") == name), {})
-    fields = (definition.get("input_schema") or {}).get("properties") or {}
+def _fingerprint(run: RunState, name: str, arguments: Json) -> str:
+    """The same for `5` and `5.0`, and whether or not a default is spelt out. Journals hold these, so it is fixed."""
+    fields = (run.setup.definition_of(name).get("input_schema") or {}).get("properties") or {}
     defaults = {
         key: field["default"] for key, field in fields.items() if isinstance(field, dict) and "default" in field
     }
@@ -29,49 +32,39 @@ def _whole_if_it_can_be(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def for_call(run: Run[Any], block: Json, earlier: list[Call], format: int) -> str:
-    """The key of a new call. `earlier` are the calls before it in its reply."""
-    books = run.books
-    own = f"{books.nonce}-{run.steps}-{len(earlier)}"
-    if format == 1:
-        return books.format_1_keys.pop(digest(block["name"], block["input"]), own) if books.format_1_keys else own
-    lent = books.unsettled_keys and books.unsettled_keys.get(_fingerprint(run, block["name"], block["input"]))
-    return lent if lent and all(call.idempotency_key != lent for call in earlier) else own
+def name_calls(run: RunState, blocks: list[Json], most_shown_ids: int) -> list[NewCall]:
+    """The ids and keys for the calls of the run's next reply."""
+    step = run.steps + 1
+    shown = run.earlier.shown_ids
+    unsettled = run.earlier.unsettled_keys
+    ids: set[str] = set()
+    lent: set[str] = set()
+    named = []
+    for position, block in enumerate(blocks):
+        call_id = f"{block['id']}~{position}" if block["id"] in ids else block["id"]
+        # Some models use an id again. A decision that is repeated from a stale view must not find a new call under it.
+        if call_id in shown or len(shown) >= most_shown_ids:
+            call_id = f"{block['id']}~{step}.{position}"
+        ids.add(call_id)
+        key = unsettled.get(_fingerprint(run, block["name"], block["input"])) if unsettled else None
+        if key is None or key in lent:
+            key = f"{run.origin.nonce}-{step}-{position}"
+        lent.add(key)
+        named.append(NewCall(call_id, key))
+    return named
 
 
-def entries_of(run: Run[Any], call: Call) -> dict[str, str]:
-    """For the model's arguments and for a person's edit of them, since the model may repeat either."""
+def unsettle(run: RunState, call: Call) -> dict[str, str]:
+    """Entries for the model's arguments and for a person's edit of them, since the model may repeat either."""
     return {_fingerprint(run, call.name, given): call.idempotency_key for given in (call.block["input"], call.input)}
 
 
-def keep(run: Run[Any], call: Call) -> None:
-    change(run, entries_of(run, call))
-
-
-def give_up(run: Run[Any], call: Call) -> None:
-    """The call is closed while it is still in doubt."""
-    keep(run, call)
-    run.books.format_1_keys[digest(call.name, call.block["input"])] = call.idempotency_key
-    _trim(run.books.format_1_keys)
-
-
-def settle(run: Run[Any], call: Call) -> None:
+def settle(run: RunState, call: Call) -> KeyChanges:
     """The outcome under this call's key is known, so the same call would now be a new one."""
-    if keys := run.books.unsettled_keys:
-        change(run, {entry: None for entry, key in keys.items() if key == call.idempotency_key})
+    return {entry: None for entry, key in run.earlier.unsettled_keys.items() if key == call.idempotency_key}
 
 
-def change(run: Run[Any], changes: Mapping[str, str | None]) -> None:
-    """`None` removes an entry."""
-    keys = run.books.unsettled_keys
-    for entry, key in changes.items():
-        if key is None:
-            keys.pop(entry, None)
-        else:
-            keys[entry] = key
-    _trim(keys)
-
-
-def _trim(keys: dict[str, str]) -> None:
-    while len(keys) > UNSETTLED_KEYS_KEPT:
-        del keys[next(iter(keys))]
+def trim(run: RunState, changes: KeyChanges, most: int) -> KeyChanges:
+    """Further changes that drop the oldest entries, so that no more than `most` are left."""
+    left = [entry for entry, key in (run.earlier.unsettled_keys | changes).items() if key is not None]
+    return dict.fromkeys(left[:-most])

@@ -2,16 +2,15 @@
 
 import json
 from html import escape
-from typing import Any
 
 from .history import blocks_of, describe
-from .run import Run
+from .run_state import RunState
 
 SHOWN_MESSAGES = 40
 SHOWN_CHARS = 1_000
 
 
-def to_html(run: Run[Any]) -> str:
+def to_html(run: RunState, headline: str) -> str:
     cost = "cost unknown" if run.cost is None else f"${run.cost:.4f}"
     rows = [
         (message["role"], describe(block))
@@ -28,4 +27,4 @@ def to_html(run: Run[Any]) -> str:
         for who, text in rows
     )
     figures = f"{run.steps} steps · {run.usage.total_tokens:,} tokens · {cost}"
-    return f"<div><pre><b>{escape(run.explain())}</b>\n{figures}</pre><table>{body}</table></div>"
+    return f"<div><pre><b>{escape(headline)}</b>\n{figures}</pre><table>{body}</table></div>"

@@ -1,15 +1,18 @@
-"""Questions about a run at rest: what it waits for, and whether it could go on."""
+"""Can a run go on? `needs` is the one answer, and workers, resumes, the CLI and the inspector all go by it."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Literal
 
-from . import events as ev
-from .limits import limit_reached
-from .run import Run
-from .table import CAPPED, FINISHED, PAUSED, Reason
+from .caps import limit_reached
+from .run_state import RunState
+from .table import CAPPED, PAUSED, Reason
 
-MAX_CRASHES = 3
+Need = Literal["driver", "decision", "higher-limit", "message", "resume"]
+
 # Pauses that last until a person resumes or requeues the run.
 UNTIL_RESUMED = ("requested", "crashed")
+# Endings that asking again would only repeat. `None` is that of a finished run.
+UNTIL_MESSAGE = (None, "refusal", "cancelled")
 WAYS_ON = {
     "approval": "Approve or deny each call in `pending`, then resume",
     "in-doubt": "Find out what happened, resolve each call in `pending`, then resume",
@@ -21,74 +24,66 @@ WAYS_ON = {
     "protocol": "Resume it to ask again",
     "invalid-output": "Resume it to ask again",
     "cancelled": "Resume it with a new message",
+    None: "Resume it with a message to go on",
 }
 
 
-def needs_message(run: Run[Any]) -> bool:
-    """Whether a resume would only ask again what has been answered, refused or called off."""
-    return (run.state == FINISHED or run.reason in ("refusal", "cancelled")) and not run.books.has_news
+def needs(run: RunState) -> Need:
+    """What must come next. Any `driver` may go on unasked; a `resume` is one that a person asks for."""
+    if not run.at_rest:
+        return "driver"
+    if run.state == PAUSED:
+        is_until_resumed = run.reason in UNTIL_RESUMED
+        if run.pending and (is_until_resumed or not any(call.child_changed for call in run.calls)):
+            return "decision"
+        return "resume" if is_until_resumed else "driver"
+    if run.state == CAPPED:
+        if run.reason == "context":
+            return "resume"
+        return "higher-limit" if limit_reached(run) else "driver"
+    if run.inbox.has_news:
+        return "driver"
+    return "message" if run.reason in UNTIL_MESSAGE else "resume"
 
 
-def waiting_reason(run: Run[Any]) -> Reason | None:
-    reasons = {call.reason for call in run.pending}
-    return "in-doubt" if "in-doubt" in reasons else "approval" if reasons else None
+def is_due(run: RunState) -> bool:
+    """Whether a driver that no person has sent, such as a worker, should take the run up."""
+    if run.at_rest and run.steering.held:
+        return False
+    need = needs(run)
+    return need == "driver" or (run.steering.requeued and need != "message")
 
 
-def is_decided(run: Run[Any]) -> bool:
+def is_outage(run: RunState) -> bool:
+    """Whether the run failed on something that time may mend."""
+    return run.reason == "api-error" and run.tries.outage and not run.steering.held
+
+
+def is_decided(run: RunState) -> bool:
+    """Whether the run paused for calls that have all been decided since."""
     return run.reason in ("approval", "in-doubt") and not run.pending
 
 
-def can_go_on(run: Run[Any]) -> bool:
-    """Whether a driver would get anywhere without a person's word."""
-    if run.at_rest and run.books.held:
-        return False
-    if run.books.woken and not needs_message(run):
-        return True
-    if run.state == PAUSED:
-        return run.reason not in UNTIL_RESUMED and (not run.pending or any(call.child_changed for call in run.calls))
-    if run.state == CAPPED:
-        return run.reason != "context" and not limit_reached(run)
-    return not run.at_rest or run.books.has_news
+def waiting_reason(reasons: Iterable[str]) -> Reason | None:
+    """Why a run pauses, from why each of its calls waits. A doubt is the more urgent."""
+    found = set(reasons)
+    if "in-doubt" in found:
+        return "in-doubt"
+    return "approval" if "approval" in found else None
 
 
-def is_outage(run: Run[Any]) -> bool:
-    """Whether the run failed on something that time may mend."""
-    return run.reason == "api-error" and run.books.outage and not run.books.held
-
-
-def requested_stop(run: Run[Any]) -> ev.Stopped | None:
-    if run.books.cancel_requested:
-        return ev.Stopped(reason="cancelled", detail="a person cancelled it")
-    if run.books.pause_requested:
-        return ev.Stopped(reason="requested", detail="a person paused it")
-    return None
-
-
-def set_aside(run: Run[Any]) -> ev.Stopped | None:
-    """The stop for a run that keeps killing its process."""
-    if run.books.crashes < MAX_CRASHES or run.at_rest:
-        return None
-    during = ", ".join(call.name for call in run.calls if call.status == "in-doubt")
-    detail = f"it is set aside, since its process died {run.books.crashes} times in a row"
-    return ev.Stopped(reason=waiting_reason(run) or "crashed", detail=detail + (during and f" during {during}"[:500]))
-
-
-def way_on(run: Run[Any]) -> str:
+def way_on(run: RunState) -> str:
     if not run.at_rest:
         return "Resume it unless it is still live"
-    if reason := waiting_reason(run):
+    if reason := waiting_reason(call.reason for call in run.pending):
         return WAYS_ON[reason]
-    if run.books.has_news and run.reason in (None, "refusal", "cancelled"):
-        return "Resume it"
-    if run.reason is None:
-        return "Resume it with a message to go on"
-    if run.state == CAPPED and run.reason != "context":
-        limit = limit_reached(run)
-        return f"Resume it with a higher {limit[0].replace('-', '_')}" if limit else "Resume it"
-    return "Resume it" if is_decided(run) else WAYS_ON[run.reason]
+    need = needs(run)
+    if need == "higher-limit" and (cap := limit_reached(run)):
+        return f"Resume it with a higher {cap.reason.replace('-', '_')}"
+    return "Resume it" if need == "driver" else WAYS_ON[run.reason]
 
 
-def explanation(run: Run[Any], other_way_on: str | None = None) -> str:
+def explanation(run: RunState, other_way_on: str | None = None) -> str:
     reason = f" ({run.reason})" if run.reason else ""
     detail = "its calls have been decided" if is_decided(run) else run.detail
     because = f": {detail.rstrip('.')}" if detail else ""

@@ -1,21 +1,23 @@
-"""The state machine. Every change of state is one of these rows, and nothing else sets the state.
+"""A run's life. Every change of its state is one of these rows.
 
-Rows of one trigger are tried in order, and the first whose guard holds is taken. A guard is the name of a
-fact that the fold has worked out about the run and the event.
+A run works by going between `awaiting-model` and `dispatching-tools`, and rests in any other state. A reply's
+`stop_reason` is its trigger. A guard names a fact about the run and the event, which `rules.py` works out.
+
+The table is asked once, when an event is recorded, and the event keeps the row that it took. So a row can be added,
+changed or removed, and no saved run reads differently.
 """
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache, partial
-from types import SimpleNamespace
+from functools import partial
 from typing import Literal
 
-from transitions import Machine, MachineError
-
-from .errors import IllegalTransition
+from .machine import Row, Table
 
 
 class State(StrEnum):
+    """What the engine is doing with a run. It compares equal to its text, such as `"finished"`."""
+
     AWAITING_MODEL = "awaiting-model"
     DISPATCHING_TOOLS = "dispatching-tools"
     PAUSED = "paused"
@@ -45,10 +47,7 @@ Handling = Literal["keep", "continue", "summarise", "correct", "discard", "shrin
 
 
 @dataclass(frozen=True)
-class Row:
-    triggers: tuple[str, ...]
-    sources: tuple[State, ...]
-    dest: State
+class RunRow(Row[State]):
     when: Fact | None = None
     reason: Reason | None = None
     handling: Handling | None = None
@@ -60,8 +59,9 @@ GO_ON = ("pause_turn", "compaction")
 WINDOW = ("model_context_window_exceeded",)
 SCHEMA = ("schema_enforcement_failed",)
 UNKNOWN_STOP = "unknown_stop_reason"
+OWN_TRIGGERS = {UNKNOWN_STOP, "too_long", "api_error", "calls_done", "cap", "pause", "cancel", "resume"}
 
-_reply = partial(Row, sources=(AWAITING,))
+_reply = partial(RunRow, sources=(AWAITING,))
 
 REPLY_ROWS = (
     _reply(TOOL_USE + GO_ON, when="no tools allowed", dest=FAILED, reason="protocol"),
@@ -84,56 +84,19 @@ REPLY_ROWS = (
     _reply(("server_timeout", UNKNOWN_STOP), dest=FAILED, reason="protocol"),
 )
 
-ROWS = (
+RUN_TABLE = Table(
     *REPLY_ROWS,
-    Row(("too_long",), (AWAITING,), CAPPED, when="last overflow", reason="context"),
-    Row(("too_long",), (AWAITING,), AWAITING),
-    Row(("api_error",), WORKING, FAILED, when="last try", reason="api-error"),
-    Row(("api_error",), (AWAITING,), AWAITING),
-    Row(("calls_done",), (DISPATCHING,), AWAITING),
+    RunRow(("too_long",), (AWAITING,), CAPPED, when="last overflow", reason="context"),
+    RunRow(("too_long",), (AWAITING,), AWAITING),
+    RunRow(("api_error",), WORKING, FAILED, when="last try", reason="api-error"),
+    RunRow(("api_error",), (AWAITING,), AWAITING),
+    RunRow(("calls_done",), (DISPATCHING,), AWAITING),
     # `cap` and `pause` take their reason from the event.
-    Row(("cap",), WORKING, CAPPED),
-    Row(("pause",), (*WORKING, PAUSED), PAUSED),
-    Row(("cancel",), tuple(State), FAILED, reason="cancelled"),
-    Row(("resume",), (FINISHED,), FINISHED, when="needs a message"),
-    Row(("resume",), (FAILED,), FAILED, when="needs a message"),
-    Row(("resume",), (PAUSED, CAPPED, FAILED), DISPATCHING, when="open calls"),
-    Row(("resume",), (PAUSED, FINISHED, CAPPED, FAILED), AWAITING),
+    RunRow(("cap",), WORKING, CAPPED),
+    RunRow(("pause",), (*WORKING, PAUSED), PAUSED),
+    RunRow(("cancel",), tuple(State), FAILED, reason="cancelled"),
+    RunRow(("resume",), (FINISHED,), FINISHED, when="needs a message"),
+    RunRow(("resume",), (FAILED,), FAILED, when="needs a message"),
+    RunRow(("resume",), (PAUSED, CAPPED, FAILED), DISPATCHING, when="open calls"),
+    RunRow(("resume",), (PAUSED, FINISHED, CAPPED, FAILED), AWAITING),
 )
-
-STOP_REASONS = frozenset(trigger for row in REPLY_ROWS for trigger in row.triggers) - {UNKNOWN_STOP}
-
-
-def _holds(row: Row, facts: frozenset[Fact], taken: list[Row]) -> bool:
-    return row.when is None or row.when in facts
-
-
-def _take(row: Row, facts: frozenset[Fact], taken: list[Row]) -> None:
-    taken.append(row)
-
-
-@cache
-def machine() -> Machine:
-    """The table as a `transitions` machine, shared by all runs."""
-    built = Machine(model=None, states=[s.value for s in State], initial=AWAITING.value, auto_transitions=False)
-    for row in ROWS:
-        for trigger in row.triggers:
-            built.add_transition(
-                trigger,
-                [source.value for source in row.sources],
-                row.dest.value,
-                conditions=partial(_holds, row),
-                after=partial(_take, row),
-            )
-    return built
-
-
-@cache  # The answer depends on the arguments alone, and opening a long run asks thousands of times.
-def choose(state: State, trigger: str, facts: frozenset[Fact] = frozenset()) -> Row:
-    """Fire a trigger on the machine and return the row that it took."""
-    taken: list[Row] = []
-    try:
-        machine().events[trigger].trigger(SimpleNamespace(state=state.value), facts, taken)
-        return taken[0]
-    except (MachineError, LookupError):
-        raise IllegalTransition(f"'{trigger}' cannot happen in the state '{state}'") from None

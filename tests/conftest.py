@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from servers import Postgres, Temporal, postgres_programs
 
 from stateloop import Agent
-from stateloop.engine.model import client as model
+from stateloop.engine.model import errors
 
 pytest.register_assert_rewrite("simulation")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -23,7 +23,7 @@ def isolated(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
-    monkeypatch.setattr(model, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(errors, "FIRST_WAIT_SECONDS", 0.001)
     (tmp_path / "pyproject.toml").touch()
     monkeypatch.chdir(tmp_path)
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from helpers import turn
 
 from stateloop import Agent, InvalidDecision, Limits, RunBusy, ToolContext, tool
-from stateloop.engine.driver import sync as blocking
+from stateloop.engine.driver import sync
 from stateloop.engine.driver.session import Session
 from stateloop.engine.driver.start import Order
-from stateloop.engine.model.client import ApiError
+from stateloop.engine.model.errors import ApiError
 from stateloop.states import events
 from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 from stateloop.testing.crashes import Crashed, DyingStore
@@ -107,13 +107,13 @@ class Simulation:
         self.agent = Agent(tools=tools, client=ScriptedModel(model), store=process, limits=limits)
 
     def drive(self, **order):
-        self.session = Session(self.agent.spec, self.process, Order(self.run_id, **order))
+        self.session = Session(self.agent.config, self.process, Order(self.run_id, **order))
 
         async def run():
             self.loop = asyncio.get_running_loop()
             return await self.session.run()
 
-        return blocking.call(run())
+        return sync.call(run())
 
     def operate(self):
         runs = self.agent.runs
@@ -136,7 +136,7 @@ class Simulation:
             with suppress(InvalidDecision):  # An idempotent call needs no one.
                 runs.resolve(run.id, tag, **{"result": f"did {tag}"} if done else {"retry": True})
             return
-        if rng.random() < 0.3 and f"note {tag}" not in run.books.inbox:
+        if rng.random() < 0.3 and f"note {tag}" not in run.unread:
             runs.send(run.id, f"note {tag}")
         choice = rng.random()
         if choice < 0.25:

@@ -6,7 +6,7 @@ from fake_api import Raw, events_of, sse
 from helpers import assert_replays, contents
 
 from stateloop import Agent, AgentMismatch, Discard, Limits, Run, TextDelta, ToolMismatch, tool
-from stateloop.engine.model.client import classify
+from stateloop.engine.model.errors import classify
 from stateloop.testing import api_error, call, reply, thinking
 from stateloop.tools import calculator
 

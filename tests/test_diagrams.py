@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, cli, missing
 
 from stateloop import Agent, Limits, Runs, State
-from stateloop.diagrams import machine, render, sequence
+from stateloop.diagrams import calls, machine, render, sequence
 from stateloop.testing import ScriptedModel, call
 from stateloop.tools import calculator
 
@@ -38,18 +38,20 @@ def hostile():
     return list(Runs().events("r"))
 
 
-def test_the_committed_diagrams_and_table_are_the_tables():
-    assert (ROOT / "diagrams/machine.mmd").read_text(encoding="utf-8") == machine.mermaid(), STALE
-    assert (ROOT / "diagrams/machine.dot").read_text(encoding="utf-8") == machine.dot(), STALE
-    assert machine.table() in (ROOT / "docs/state-machine.md").read_text(encoding="utf-8"), STALE
+@pytest.mark.parametrize(("name", "drawing"), [("machine", machine), ("calls", calls)])
+def test_the_committed_diagrams_and_table_are_the_tables(name, drawing):
+    assert (ROOT / f"diagrams/{name}.mmd").read_text(encoding="utf-8") == drawing.mermaid(), STALE
+    assert (ROOT / f"diagrams/{name}.dot").read_text(encoding="utf-8") == drawing.dot(), STALE
+    assert drawing.table() in (ROOT / "docs/state-machine.md").read_text(encoding="utf-8"), STALE
     # Graphviz versions lay out differently, so the picture is compared by its edges and their labels.
-    svg = (ROOT / "diagrams/machine.svg").read_text(encoding="utf-8")
+    svg = (ROOT / f"diagrams/{name}.svg").read_text(encoding="utf-8")
     groups = re.findall(r'class="edge">\s*<title>(.*?)</title>(.*?)</g>', svg, re.S)
     drawn = {
         html.unescape(title).replace(":n", ""): [html.unescape(t).strip() for t in re.findall(r">([^<]+)</text>", body)]
         for title, body in groups
     }
-    assert drawn == {f"{edge.source}->{edge.dest}": edge.labels for edge in machine.edges()}, STALE
+    edges = {(edge.source, edge.dest): edge.labels for edge in machine.edges()} if name == "machine" else calls.edges()
+    assert drawn == {f"{source}->{dest}": labels for (source, dest), labels in edges.items()}, STALE
 
 
 def test_a_runs_path_is_counted_and_its_state_marked(hostile):
@@ -107,6 +109,7 @@ def test_the_real_mermaid_renders_each_diagram(hostile, browser):
     }"""
     for text in (machine.mermaid(), machine.mermaid(Runs().get("r"))):
         assert set(State) <= set(page.evaluate(draw, text).split())
+    assert set(calls.COLOURS) <= set(page.evaluate(draw, calls.mermaid()).split())
     page.evaluate(draw, sequence.mermaid(hostile))
     assert page.locator(".messageText").all_text_contents() == labels(sequence.arrows(hostile))
     assert page.locator("img").count() == 0

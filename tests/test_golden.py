@@ -13,6 +13,7 @@ from golden.scenarios import agents
 from helpers import start, until
 
 from stateloop import AgentMismatch, RunExists, RunNotFound, Runs, StoreError
+from stateloop.engine.journal.reader import Reading
 
 FOLDER = Path(__file__).parent / "golden" / "format-1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
@@ -174,9 +175,9 @@ def test_the_store_is_not_upgraded_under_a_driver_of_format_1(new_copy, monkeypa
 def test_a_process_of_format_1_that_was_idle_cannot_write_afterwards(new_copy, database):
     runs = Runs(new_copy())
     runs.send("chat", "hello")
-    as_it_would = "INSERT INTO events (run, seq, step, at, body) VALUES ('new', 1, 0, 0, '{}')"
+    as_it_would = "INSERT INTO events (run, seq, step, at, mark, body) VALUES ('new', 1, 0, 0, NULL, '{}')"
     if database == "postgres":
-        with pytest.raises(StoreError, match='column "format"'):
+        with pytest.raises(StoreError, match='column "mark"'):
             runs.store.write(lambda tables: tables.execute(as_it_would))
     else:  # Here it looks at this with each new connection.
         assert runs.store.read(lambda tables: tables.execute("PRAGMA user_version").fetchone(), None) == (2,)
@@ -192,3 +193,60 @@ def test_several_processes_may_upgrade_at_once(new_copy):
         print(file=writer.stdin, flush=True)
     assert [writer.communicate()[1] for writer in writers] == [""] * 4
     assert (Runs(location).get("chat").unread.count("hello"), format_of(location)) == (4, 2)
+
+
+def schema_of(location):
+    if "://" in location:
+        sql = """SELECT table_name || ' ' || ordinal_position || ' ' || column_name || ' ' || data_type || is_nullable
+            FROM information_schema.columns WHERE table_schema = 'stateloop'
+            UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'stateloop'"""
+    else:
+        sql = """SELECT m.name || ' ' || c.cid || ' ' || c.name || ' ' || c.type || c."notnull"
+            FROM sqlite_master m, pragma_table_info(m.name) c
+            UNION SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"""
+    return set(Runs(location).store.read(lambda tables: tables.execute(sql).fetchall(), None))
+
+
+def test_an_upgraded_store_has_the_schema_of_a_new_one(new_copy, database, request):
+    new = request.getfixturevalue("postgres").new_database() if database == "postgres" else "new.db"
+    agents(new)["reader"].submit("Order 1.")
+    old = new_copy()
+    assert schema_of(old) != schema_of(new)
+    Runs(old).send("chat", "hello")
+    assert schema_of(old) == schema_of(new)
+
+
+@pytest.mark.parametrize("after", ["ALTER TABLE runs", "ALTER TABLE events ADD", "UPDATE store"])
+def test_an_upgrade_that_is_killed_changes_nothing(new_copy, expected, after):
+    source = """if True:
+        import os, sys, stateloop
+        from stateloop.engine.store import migrations
+
+        def dying(connection, upgrade=migrations._from_1_to_2):
+            execute = connection.execute
+
+            def execute_and_die(sql, *rest):
+                done = execute(sql, *rest)
+                return os._exit(9) if sql.startswith(sys.argv[2]) else done
+
+            connection.execute = execute_and_die
+            upgrade(connection)
+
+        migrations._from_1_to_2 = dying
+        stateloop.Runs(sys.argv[1]).send("chat", "hello")
+    """
+    location = new_copy()
+    schema = schema_of(location)
+    assert start("-c", source, location, after).wait() == 9
+    runs = Runs(location)
+    assert (format_of(location), schema_of(location), read(runs, "chat")) == (1, schema, expected["chat"]["read"])
+    assert (runs.send("chat", "hello").unread[-1], format_of(location)) == ("hello", 2)
+
+
+def test_an_old_run_gets_a_snapshot_at_its_next_write_or_a_reindex(new_copy, expected):
+    runs = Runs(new_copy())
+    runs.send("overflowed", "hello")
+    assert [Reading(runs.store, run_id).base.seq > 0 for run_id in ("overflowed", "compacted")] == [True, False]
+    runs.reindex()
+    assert [Reading(runs.store, run_id).base.seq > 0 for run_id in ("overflowed", "compacted")] == [True, True]
+    assert read(runs, "compacted") == expected["compacted"]["read"]

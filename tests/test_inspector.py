@@ -10,7 +10,7 @@ from helpers import by_turn, lines, start, until, write
 from playwright.sync_api import expect
 
 from stateloop import Agent, Limits, Runs
-from stateloop.engine.journal import reader as records
+from stateloop.engine.journal import reader
 from stateloop.testing import ScriptedModel, call, thinking
 from stateloop.tools import calculator
 from stateloop.web.conversation import conversation
@@ -178,21 +178,21 @@ def test_nothing_is_served_or_changed_without_the_token_the_host_and_the_origin(
         assert [
             web.get(path).status_code for path in ("/run?id=x", "/run?id=r&step=x", "/?state=x", "/run?id=%00")
         ] == [404, 400, 400, 400]
-    assert Runs().get("r").books.inbox == ["hi"]
+    assert Runs().get("r").unread == ["hi"]
 
 
 def test_a_page_of_a_long_run_reads_only_nearby_events_and_agrees_with_the_fold(monkeypatch):
     agent = Agent(tools=[calculator], client=ScriptedModel(lambda request: call("calculator", expression="1")))
     agent.run("go", run_id="r", limits=Limits(max_steps=400))
-    parsed, parse = [], records.parse
-    monkeypatch.setattr(records, "parse", lambda body: parsed.append(1) or parse(body))
+    parsed, parse = [], reader.parse
+    monkeypatch.setattr(reader, "parse", lambda body: parsed.append(1) or parse(body))
     for step in (0, 19, 20, 21, 44, 45, 46, 250, 400):
         parsed.clear()
         talk = conversation(agent.runs.store, "r", step, is_latest=step == 400)
-        assert len(parsed) <= records.PAGE_EVENTS
+        assert len(parsed) <= reader.PAGE_EVENTS
         whole = agent.runs.get("r", step=None if step == 400 else step)
         fields = {"state", "steps", "usage", "cost", "seconds"}
-        assert json.dumps([talk.run.model_dump(include=fields), talk.run.books.edges]) == json.dumps(
-            [whole.model_dump(include=fields), whole.books.edges]
+        assert json.dumps([talk.run.model_dump(include=fields), talk.run.progress.edges]) == json.dumps(
+            [whole.model_dump(include=fields), whole.progress.edges]
         )
         assert talk.steps[-1].number == step

@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_replays, by_turn, contents, results, until
 
 from stateloop import Agent, InvalidDecision, InvalidInput, Limits, OutcomeUnknown, Runs, ToolContext, tool
-from stateloop.engine.driver import scheduler as live
+from stateloop.engine.driver import scheduler
 from stateloop.states.readiness import is_outage
 from stateloop.testing import ScriptedModel, api_error, call
 
@@ -183,7 +183,7 @@ def test_a_pause_lets_running_calls_end_and_starts_no_more(make, bank, backgroun
 
 @pytest.mark.parametrize("finished", [0, 1, 3])
 def test_a_cancel_tells_never_started_from_may_have_taken_effect(make, bank, background, monkeypatch, finished):
-    monkeypatch.setattr(live, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(scheduler, "GRACE_SECONDS", 0.05)
     names = ["refund"] * finished + ["slow"] + ["refund"] * 2
     tools = [tool(bank.refund, sequential=True), tool(bank.slow, sequential=True)]
     agent = make([call(name, amount=1) for name in names], "Understood", tools=tools)
@@ -286,7 +286,7 @@ def test_a_message_just_after_a_cancel_revives_a_live_run_too(make):
 
 
 def test_a_stuck_predicate_means_ask_and_the_reply_is_saved_meanwhile(make, bank, monkeypatch):
-    monkeypatch.setattr("stateloop.engine.driver.planner.PREDICATE_SECONDS", 0.1)
+    monkeypatch.setattr("stateloop.engine.driver.screening.PREDICATE_SECONDS", 0.1)
     steps = []
     stuck = tool(bank.refund, approval=lambda: steps.append(Runs().get("r").steps) or not bank.release.wait(60))
     assert make(call("refund", amount=1), tools=[stuck]).run("go", run_id="r").reason == "approval"

@@ -20,7 +20,7 @@ from stateloop import (
     ToolContext,
     tool,
 )
-from stateloop.engine.runs import export as portable
+from stateloop.engine.runs import recording as recordings
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply, thinking
 
 ran = []
@@ -183,7 +183,7 @@ def test_a_file_that_an_editor_has_touched_loads_the_same(recording):
     Path("touched.jsonl").write_bytes(
         b"\xef\xbb\xbf\r\n" + recording.read_bytes().replace(b"\n", b" \r\n\r\n").rstrip()
     )
-    assert portable.read("touched.jsonl") == portable.read(recording)
+    assert recordings.read_export("touched.jsonl") == recordings.read_export(recording)
 
 
 @pytest.mark.parametrize(
@@ -216,12 +216,12 @@ def test_a_damaged_or_foreign_file_is_refused_by_line(recording, damage, message
 
 
 def test_sizes_past_the_limits_are_refused(recording, monkeypatch):
-    monkeypatch.setattr(portable, "MAX_LINE_CHARS", 200)
+    monkeypatch.setattr(recordings, "MAX_LINE_CHARS", 200)
     with pytest.raises(InvalidRecording, match="line 2: it is longer than 200"):
-        portable.read(recording)
-    monkeypatch.setattr(portable, "MAX_FILE_BYTES", 200)
+        recordings.read_export(recording)
+    monkeypatch.setattr(recordings, "MAX_FILE_BYTES", 200)
     with pytest.raises(InvalidRecording, match="the most that loads"):
-        portable.read(recording)
+        recordings.read_export(recording)
 
 
 def _places(value, path=()):
@@ -271,7 +271,7 @@ def test_a_fork_keeps_the_first_steps_and_names_later_effects(recording):
     assert ([effect["name"] for effect in fork.effects_after_fork], fork.forked_from) == (["refund"], "r")
     resumed = agent.resume(fork.id)
     assert (resumed.reason, ran, Runs().get("r")) == ("approval", [], original)
-    assert resumed.calls[0].idempotency_key != f"{original.books.nonce}-2-0"
+    assert resumed.calls[0].idempotency_key != f"{original.origin.nonce}-2-0"
     assert agent.replay(resumed) == resumed
     assert [tool.calls for tool in Runs().stats().tools] == [1, 1]
     assert (len(agent.runs.fork("r", step=0).messages), agent.runs.fork("r").output) == (1, "Refunded")

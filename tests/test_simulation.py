@@ -4,10 +4,10 @@ import os
 import pytest
 from simulation import crash_everywhere
 
-from stateloop.engine.journal import lease as journal
+from stateloop.engine.journal import lease
 from stateloop.engine.store import open_store
 from stateloop.engine.store.sqlite import MemoryStore
-from stateloop.states.events import CallStarted
+from stateloop.states.events import CallDispatched
 
 POINTS = int(os.environ.get("STATELOOP_CRASH_POINTS", "600"))
 SHARDS = 4
@@ -35,14 +35,14 @@ def test_no_crash_repeats_an_effect_on_disk(store):
 
 
 def test_the_simulation_fails_without_the_started_record(monkeypatch):
-    record = journal.Journal.record
+    record = lease.Lease.record
 
     def forgetful(log, event):
         record(log, event)
-        if isinstance(event, CallStarted):
+        if isinstance(event, CallDispatched):
             log._unsaved.pop()
 
-    monkeypatch.setattr(journal.Journal, "record", forgetful)
+    monkeypatch.setattr(lease.Lease, "record", forgetful)
     monkeypatch.setattr("simulation.Agent.replay", lambda agent, run: run)
     monkeypatch.setattr("simulation.Simulation.once", lambda *key, chance: False)
     with pytest.raises(AssertionError, match="an effect was repeated"):

@@ -316,16 +316,17 @@ def test_what_a_dropped_stream_has_used_counts(api, kind):
 
 
 def test_a_request_that_is_dropped_before_it_is_sent_costs_nothing(monkeypatch):
-    from stateloop.engine.driver.scheduler import Live
 
-    begin_next = Live._begin_next
+    from stateloop.engine.driver.scheduler import Scheduler
 
-    def begin_and_stop(live, run):
-        begin_next(live, run)
-        if run.steps and live._asking:
-            live.stop(0, interrupted=False)
+    begin_next = Scheduler._begin_next
 
-    monkeypatch.setattr(Live, "_begin_next", begin_and_stop)
+    def begin_and_stop(scheduler, run):
+        begin_next(scheduler, run)
+        if run.steps and scheduler._request.is_open:
+            scheduler.stop(0, interrupted=False)
+
+    monkeypatch.setattr(Scheduler, "_begin_next", begin_and_stop)
     run = Agent(tools=[refund], client=ScriptedModel([reply(call("refund", amount=1), usage=USAGE)])).run("go")
     assert ([*Runs().events(run.id)][-1].type, run.usage.input_tokens) == ("request-dropped", 3_000)
 

@@ -11,7 +11,7 @@ from helpers import by_turn, cli, python, until, write
 from servers import PASSWORD, Postgres
 
 from stateloop import Agent, InvalidInput, Limits, RunBusy, RunExists, Runs, StoreError, tool
-from stateloop.engine.journal import lease as journal
+from stateloop.engine.journal import lease
 from stateloop.engine.store import postgres as postgres_store
 from stateloop.testing import ScriptedModel, call, tool_results
 
@@ -22,18 +22,18 @@ def agent_of(steps=1, effect=lambda: "done", **options):
 
 
 def sql(statement, *parameters):
-    Runs().store.write(lambda tables: tables.execute(statement, parameters))
+    Runs().store.write(lambda tables: tables.execute(statement.replace("?", tables.ARG), parameters))
 
 
 def test_a_step_takes_two_commits_and_the_journal_grows_linearly(store, monkeypatch):
-    batches, entries_for = [], journal.entries_for
+    batches, entries_for = [], lease.entries_for
 
-    def counted(batch, run):
-        entries = entries_for(batch, run)
-        batches.append(sum(len(entry.body) + len(entry.mark or "") for entry in entries))
-        return entries
+    def counted(*arguments):
+        entries, base = entries_for(*arguments)
+        batches.append(sum(len(entry.body) + len(entry.snapshot or "") for entry in entries))
+        return entries, base
 
-    monkeypatch.setattr(journal, "entries_for", counted)
+    monkeypatch.setattr(lease, "entries_for", counted)
     assert agent_of(300).run("go").steps == 301
     assert len(batches) == 2 * 301
     assert sum(batches[-201:-1]) < 1.05 * sum(batches[1:201])
@@ -202,9 +202,9 @@ def test_a_commit_whose_answer_is_lost_neither_loses_nor_doubles_an_event(postgr
     transaction, turns = postgres_store._Connection.transaction, threading.local()
 
     @contextmanager
-    def unlucky(connection, only_advances=False):
+    def unlucky(connection, only_fenced=False):
         turns.fails = not getattr(turns, "fails", False)
-        with transaction(connection, only_advances and committed):
+        with transaction(connection, only_fenced and committed):
             yield
             if turns.fails and not committed:
                 raise psycopg.OperationalError("connection lost")

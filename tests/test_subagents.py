@@ -5,7 +5,7 @@ import pytest
 from helpers import assert_replays, by_turn, cli, contents, lines, python, results, start, until, write
 
 from stateloop import Agent, InvalidDecision, InvalidTool, Limits, ReplayMismatch, Runs, ToolContext, tool
-from stateloop.engine.driver import scheduler as live
+from stateloop.engine.driver import scheduler
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply
 
 done = []
@@ -128,7 +128,7 @@ def test_a_childs_outage_fails_the_parent_and_the_same_child_goes_on():
 
 @pytest.mark.parametrize(("verb", "reason"), [("cancel", "cancelled"), ("pause", "requested")])
 def test_a_cancel_or_a_pause_reaches_a_live_child(verb, reason, monkeypatch):
-    monkeypatch.setattr(live, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(scheduler, "GRACE_SECONDS", 0.05)
     begun, tick = threading.Event(), threading.Event()
     child = clerk(
         lambda request: call("work"),

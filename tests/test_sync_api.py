@@ -43,7 +43,7 @@ def calling(function, **options):
 @pytest.mark.parametrize("thread", ["engine", "writer"])
 def test_the_collector_may_close_a_stream_on_any_thread(thread):
     source = """
-        from stateloop.engine.journal import lease as journal
+        from stateloop.engine.journal import lease
 
         def collecting(function):
             return lambda *arguments, **options: gc.collect() * 0 or function(*arguments, **options)
@@ -59,7 +59,7 @@ def test_the_collector_may_close_a_stream_on_any_thread(thread):
             next(cycle[0])
         del cycle
         name = {"engine": "record", "writer": "_claim"}[THREAD]
-        setattr(journal.Journal, name, collecting(getattr(journal.Journal, name)))
+        setattr(lease.Lease, name, collecting(getattr(lease.Lease, name)))
         Agent(client=ScriptedModel(lambda request: "hi")).run("go", run_id="chat")
         Agent(client=ScriptedModel(lambda request: "hi")).resume("chat", message="again")
         print(agent.resume("plain").output, agent.resume("wrapped").output)

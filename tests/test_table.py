@@ -6,7 +6,8 @@ from anthropic.types.beta import BetaStopReason
 from helpers import assert_replays, contents, python
 
 from stateloop import IllegalTransition, Limits, Run, RunNotFinished, Runs, State
-from stateloop.states import events, fold, table
+from stateloop.states import events, rules, table
+from stateloop.states.rulebook import RULEBOOK
 from stateloop.testing import call, reply, thinking
 
 SERVER_CALL = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}}
@@ -24,28 +25,28 @@ def write_file():
 
 
 def test_the_table_knows_every_stop_reason_that_the_sdk_does():
-    assert {*typing.get_args(StopReason), *typing.get_args(BetaStopReason)} == table.STOP_REASONS
+    assert {*typing.get_args(StopReason), *typing.get_args(BetaStopReason)} == RULEBOOK.stop_reasons
 
 
 def test_there_are_no_automatic_transitions():
-    assert set(table.machine().events) == {trigger for row in table.ROWS for trigger in row.triggers}
+    assert set(table.RUN_TABLE.machine.events) == {trigger for row in table.RUN_TABLE.rows for trigger in row.triggers}
 
 
 @pytest.mark.parametrize(("state", "trigger"), [("finished", "tool_use"), ("paused", "cap"), ("capped", "to_finished")])
 def test_an_illegal_trigger_raises(state, trigger):
     with pytest.raises(IllegalTransition, match=f"'{trigger}' cannot happen in the state '{state}'"):
-        table.choose(State(state), trigger)
+        table.RUN_TABLE.choose(State(state), trigger)
 
 
 def test_the_fold_refuses_what_the_table_does(make):
     agent = make("done")
     run = agent.run("hi")
     with pytest.raises(IllegalTransition):
-        fold.apply(run, events.Replied(message=reply("again"), seconds=0))
+        rules.enact(run, events.Replied(message=reply("again"), seconds=0))
 
 
 def test_states_imports_nothing_that_does_input_or_output():
-    code = "import sys, stateloop.states.fold; print([m for m in sys.modules if m.startswith(%r)])"
+    code = "import sys, stateloop.states.rules; print([m for m in sys.modules if m.startswith(%r)])"
     assert python("-c", code % (("anthropic", "sqlite3", "stateloop.engine", "stateloop.tools"),)).stdout == "[]\n"
 
 

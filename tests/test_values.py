@@ -210,7 +210,7 @@ def test_any_result_leaves_a_valid_history_that_reloads(value):
 @settings(max_examples=300)
 @given(st.sampled_from(["content", "stop_reason", "usage", "container", "stop_details", "model"]), values)
 def test_any_reply_is_folded_or_refused(field, value):
-    from stateloop.engine.model.client import checked_reply
+    from stateloop.engine.model.replies import checked_reply
 
     odd = reply("hi") | {field: value}
     try:

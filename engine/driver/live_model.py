@@ -1,20 +1,22 @@
-"""One request to the model, from its start to the event that says how it ended and what it cost."""
+"""The model port of a live run: each request, from its start to the event that says how it ended and what it cost."""
 
 import asyncio
 import time
 from typing import Any, Literal
 
 from ...states import events as ev
-from ...states import history
-from ...states.limits import seconds_left
-from ...states.run import Json, Run, Spent
-from ...tools.threads import in_thread
+from ...states.caps import seconds_left
+from ...states.history import Json
+from ...states.run import Run
+from ...states.usage import Spent, billed_usage
 from ...tools.values import well_formed
-from ..config import Spec
+from ..config import Config
 from ..model import compaction, prices
-from ..model.client import ApiError, Model, Request
-from ..model.request import Context
+from ..model.client import Model, Request
+from ..model.errors import ApiError
+from ..model.request import RequestBuilder
 from ..redaction import masker
+from .ports import ModelPort
 from .updates import Listener, TextDelta, ThinkingDelta
 
 MAX_ERROR_CHARS = 1_200
@@ -23,16 +25,14 @@ MAX_REQUEST_SECONDS = 3_660.0
 MIN_LAST_ANSWER_SECONDS = 60.0
 
 
-class Asker:
-    """A run's requests, one at a time."""
-
-    def __init__(self, spec: Spec, model: Model, listener: Listener | None) -> None:
-        self._spec = spec
+class LiveModel(ModelPort):
+    def __init__(self, config: Config, model: Model, listener: Listener | None) -> None:
+        self._config = config
         self._model = model
         self._listener = listener
-        self.context = Context(spec.live_params)
-        self._open: tuple[Request, str] | None = None
-        """The request whose usage no event has carried yet, and its model."""
+        self._requests = RequestBuilder(config.live_params)
+        self._open: Request | None = None
+        """The request whose usage no event has carried yet."""
         self._deadline: asyncio.Timeout | None = None
         self._latest = 0.0
         """On the loop's clock: when the open request ends, whatever the run's limits."""
@@ -57,8 +57,7 @@ class Asker:
             return self._failure(run, ApiError("passing", f"no whole reply came in {longest:,.0f} s"))
         finally:
             self._deadline = None
-        is_typed = self._spec.checks_answer(run, reply)
-        invalid = await in_thread(self._spec.why_invalid, reply) if is_typed else None
+        invalid = await self._config.why_invalid(run, reply)
         self._open = None  # The reply's own event carries its usage.
         cost, savings = prices.price(reply, run.setup.model)
         return ev.Replied(
@@ -67,14 +66,16 @@ class Asker:
             cost=cost,
             cache_savings=savings,
             invalid=invalid,
-            call_ids=_new_call_ids(run, reply),
         )
+
+    def plan_compaction(self, run: Run[Any]) -> ev.Plan | None:
+        return compaction.plan(self._requests, run)
 
     async def _send(self, run: Run[Any]) -> tuple[Json, float]:
         began = time.perf_counter()
         listening = self._listener is not None and run.purpose != "summary"
-        request = self.context.request(run, listening)
-        self._open = request, run.setup.model
+        request = self._requests.build(run, listening)
+        self._open = request
         reply = await self._model.send(request, self._on_delta if listening else None)
         request.so_far = lambda: reply
         return reply, round(time.perf_counter() - began, 6)
@@ -90,25 +91,26 @@ class Asker:
 
     def _unsaved_usage(self) -> Spent | None:
         """What the API has reported of a request whose reply will not be saved. It is billed all the same."""
-        opened, self._open = self._open, None
-        part = opened[0].so_far() if opened else None
-        if not (opened and part):
+        request = self._open
+        self._open = None
+        part = request.so_far() if request else None
+        if not (request and part):
             return None
-        cost, savings = prices.price(part, opened[1])
-        return Spent(history.billed_usage(part), cost, savings or 0.0, 0.0)
+        cost, savings = prices.price(part, request.model)
+        return Spent(billed_usage(part), cost, savings or 0.0, 0.0)
 
     def _failure(self, run: Run[Any], error: ApiError) -> ev.RequestFailed:
         tokens, window = error.sizes()
         if error.kind == "too-long" and window is None:
-            tokens = int(compaction.tokens_in(run, self.context)) + 1
+            tokens = int(compaction.tokens_in(run, self._requests)) + 1
             window = tokens * 3 // 4 + 1
         # Gateways and HTTP libraries quote credentials in their errors.
-        secrets = (*self._spec.secrets(), *self._model.secrets)
+        secrets = (*self._config.secrets(), *self._model.secrets)
         return ev.RequestFailed(
             kind=error.kind,
             error=well_formed(masker((), secrets)(str(error))[:MAX_ERROR_CHARS]),
             request_id=error.request_id and well_formed(error.request_id),
-            retry_in=error.retry_in(run.books.api_errors),
+            retry_in=error.retry_in(run.tries.api_errors),
             tokens=tokens,
             window=window,
             spent=self._unsaved_usage(),
@@ -121,14 +123,6 @@ class Asker:
 
 def _longest_request(run: Run[Any]) -> float:
     """A last answer is past the run's time already, so it gets that much again."""
-    if run.books.last_answer and run.limits.max_seconds:
+    if run.turn.last_answer and run.limits.max_seconds:
         return min(MAX_REQUEST_SECONDS, max(run.limits.max_seconds, MIN_LAST_ANSWER_SECONDS))
     return MAX_REQUEST_SECONDS
-
-
-def _new_call_ids(run: Run[Any], reply: Json) -> dict[int, str] | None:
-    """Some models use an id again. A decision that is repeated from a stale view must not find a new call under it."""
-    if not (asked := run.books.asked_ids):
-        return None
-    ids = [block["id"] for block in history.to_echo(reply["content"]) if block["type"] == "tool_use"]
-    return {at: f"{call_id}~{run.steps + 1}.{at}" for at, call_id in enumerate(ids) if call_id in asked} or None

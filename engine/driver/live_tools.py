@@ -1,77 +1,121 @@
-"""Between a call in a run and an attempt at its tool: the arguments in, and the event out."""
+"""The tool port of a live run: the agent's own functions and sub-agents."""
 
+import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+from opentelemetry import trace
 
 from ...states import events as ev
+from ...states.call import Call
 from ...states.errors import StateloopError
-from ...states.history import describe_all
-from ...states.run import Call, Doubt, Run
-from ...tools.definition import ToolContext
+from ...states.run import Run
 from ...tools.running import Attempt, Ending, Runner
-from ..inputs import room_for
-from ..journal.reader import amend
+from ..config import SubAgent
+from ..journal.append import amend
 from ..runs.controls import tell_ancestors
 from ..store import Store
-from .planner import Screened
+from . import tracing
+from .attempts import Place, start_attempt
+from .ports import Report, ToolPort
+from .screening import Screened
+from .subagents import ChildRun, Driver
 
 log = logging.getLogger("stateloop")
 
-# An interrupt counts as a crash, so an idempotent tool runs again.
-DOUBTS: dict[str, Doubt] = {"timeout": "timeout", "unknown": "unknown", "interrupted": "crash"}
+
+class _Running(NamedTuple):
+    work: Attempt | ChildRun
+    place: Place
+    span: trace.Span | None
+    report: Report
 
 
-def start_attempt(
-    runner: Runner,
-    run: Run[Any],
-    call: Call,
-    screened: Screened,
-    deps: Any,
-    on_end: Callable[[Ending], None],
-    on_late: Callable[[Ending], None],
-) -> Attempt:
-    tool = screened.tool
-    if tool is None or screened.arguments is None:
-        raise RuntimeError(f"{call.name} was started without being screened.")
-    function = tool.bind(screened.arguments, ToolContext(run.id, call.id, call.idempotency_key, deps))
-    attempt = Attempt(function, room_for(run, call.position, len(run.calls)), on_end, on_late)
-    runner.start(attempt, tool)
-    return attempt
+class LiveTools(ToolPort):
+    def __init__(self, store: Store, runner: Runner, driver_for: Callable[[Run[Any], Call, SubAgent], Driver]) -> None:
+        self._store = store
+        self._runner = runner
+        self._driver_for = driver_for
+        self._running: dict[int, _Running] = {}
+        self._timers: list[asyncio.TimerHandle] = []
+        self._interrupted = False
+        self.deps: Any = None
+        self.is_superseded = False
+        """Another driver has the run, and may have begun the same attempts."""
 
+    @property
+    def has_begun(self) -> bool:
+        return any(isinstance(work, ChildRun) or work.has_begun for work, *_ in self._running.values())
 
-def _outcome_fields(ending: Ending) -> dict[str, Any]:
-    return {
-        "content": ending.content,
-        "is_error": ending.kind == "error" or None,
-        "seconds": round(ending.seconds, 6),
-        "traceback": ending.traceback,
-        "original": ending.original,
-    }
+    def start(self, run: Run[Any], call: Call, screened: Screened, report: Report) -> None:
+        place = Place(run.steps, call.position, call.attempts)
+        span = tracing.start_call_span(run, call)
+        work: Attempt | ChildRun
+        with trace.use_span(span) if span else nullcontext():
+            if isinstance(tool := screened.tool, SubAgent):
+                driver = self._driver_for(run, call, tool)
+                work = ChildRun(driver, tool.config.limits, run, place, partial(self._end, place))
+            else:
+                on_end = partial(self._end_attempt, place)
+                on_late = partial(self._save_late, run.id, run.created_at, place)
+                work = start_attempt(self._runner, run, call, screened, self.deps, on_end, on_late)
+        self._running[call.position] = _Running(work, place, span, report)
 
+    def stop(self, grace: float | None, interrupted: bool) -> None:
+        self._interrupted |= interrupted
+        for work, place, *_ in list(self._running.values()):
+            if isinstance(work, ChildRun):
+                work.driver.stop(grace, self._interrupted)
+            elif grace is not None and work.withdraw():
+                self._end(place, ev.CallWithdrawn(step=place.step, position=place.position))
+        if grace is not None:
+            self._timers.append(asyncio.get_running_loop().call_later(grace, self._abandon_attempts))
 
-def to_event(step: int, position: int, ending: Ending) -> ev.Event:
-    if doubt := DOUBTS.get(ending.kind):
-        return ev.CallDoubted(
-            step=step,
-            position=position,
-            doubt=doubt,
-            error=describe_all(ending.content),
-            seconds=ending.seconds,
-            traceback=ending.traceback,
-        )
-    return ev.CallEnded(step=step, position=position, **_outcome_fields(ending))
+    async def close(self) -> None:
+        """After an error, sub-agents may still be running. They must let go before anyone resumes the run."""
+        for timer in self._timers:
+            timer.cancel()
+        self._abandon_attempts()
+        if children := [work for work, *_ in self._running.values() if isinstance(work, ChildRun)]:
+            for child in children:
+                child.driver.stop(0, self._interrupted)
+            await asyncio.wait([child.task for child in children])
+        self._runner.close()
 
+    def _abandon_attempts(self) -> None:
+        for work, place, *_ in list(self._running.values()):
+            if isinstance(work, Attempt):
+                work.abandon()
+                self._end(place, None)
 
-def save_late(store: Store, run_id: str, created_at: float, call: tuple[int, int, int], ending: Ending) -> None:
-    def choose(now: Run[Any], live: bool) -> list[ev.Control]:
-        # The id may have been deleted and used again.
-        return [late] if now.created_at == created_at else []
+    def _end_attempt(self, place: Place, ending: Ending) -> None:
+        self._end(place, place.event(self._in_view_of_signals(ending)))
 
-    if ending.kind in ("result", "error"):
-        step, position, attempt = call
-        late = ev.EndedLate(step=step, position=position, attempt=attempt, **_outcome_fields(ending))
+    def _end(self, place: Place, item: ev.Event | BaseException | None) -> None:
+        running = self._running.pop(place.position)
+        tracing.end_call_span(running.span, item if isinstance(item, ev.Event) else None)
+        running.report(item)
+
+    def _save_late(self, run_id: str, created_at: float, place: Place, ending: Ending) -> None:
+        """Called in a thread, perhaps long after the driver has gone."""
+        late = place.late_event(self._in_view_of_signals(ending))
+        if late is None or self.is_superseded:
+            return
+
+        def choose(now: Run[Any], is_live: bool) -> list[ev.Control]:
+            # The id may have been deleted and used again.
+            return [late] if now.created_at == created_at else []
+
         try:
-            tell_ancestors(store, amend(store, run_id, choose))
+            tell_ancestors(self._store, amend(self._store, run_id, choose))
         except StateloopError:
             log.exception("A late result of run %s could not be saved", run_id)
+
+    def _in_view_of_signals(self, ending: Ending) -> Ending:
+        """A subprocess that Ctrl-C cut short can exit with any code, and its tool can report that in any way."""
+        if self._interrupted and ending.kind in ("error", "unknown"):
+            ending.kind = "interrupted"
+        return ending

@@ -8,19 +8,21 @@ from .planner import Planner
 
 
 class Log(Protocol):
-    """The journal of a live run, or the recording that a replay is checked against."""
+    """The lease on a live run's journal, or the recording that a replay is checked against."""
 
     run: Run[Any]
 
-    def record(self, event: ev.Event) -> None: ...
+    def record(self, event: ev.Event) -> None:
+        """Fold an event into `run`."""
 
-    async def commit(self, release: bool = False) -> bool: ...
+    async def commit(self, release: bool = False) -> bool:
+        """Save what has been recorded, and with `release` let go of the run. False if someone else wrote first."""
 
 
 class World(Protocol):
-    """The model and the tools, or what they did when they were recorded."""
+    """The two ports, and the order in which their events arrive: as they happen, or as they were recorded."""
 
-    def may_decide(self, run: Run[Any]) -> bool:
+    def may_plan(self, run: Run[Any]) -> bool:
         """False while something under way has to end first."""
 
     def is_leaving(self, run: Run[Any]) -> bool:
@@ -31,15 +33,15 @@ class World(Protocol):
 
 
 async def drive(log: Log, planner: Planner, world: World) -> Run[Any]:
-    """Decide, save, act, record. No effect begins before the decision to begin it is on disk."""
+    """Plan, commit, act, record. No effect begins before the plan to begin it is on disk."""
     while True:
-        if world.may_decide(log.run):
-            while decisions := planner.due(log.run):
-                for decision in decisions:
-                    log.record(decision)
+        if world.may_plan(log.run):
+            while plans := planner.due(log.run):
+                for plan in plans:
+                    log.record(plan)
         leaving = log.run.at_rest or world.is_leaving(log.run)
         if not await log.commit(release=leaving):
-            continue  # Someone else wrote first, so decide again in the light of it.
+            continue  # Someone else wrote first, so plan again in the light of it.
         if leaving:
             return log.run
         for event in await world.act(log.run):

@@ -3,15 +3,29 @@
 import asyncio
 from typing import Any
 
-from ...states.readiness import MAX_CRASHES
+from ...states import events as ev
+from ...states.readiness import waiting_reason
 from ...states.run import Run
+from ...states.run_state import RunState
+
+MAX_CRASHES = 3
+
+
+def set_aside(run: RunState) -> ev.Stopped | None:
+    """The stop for a run that keeps killing its process."""
+    if run.tries.crashes < MAX_CRASHES or run.at_rest:
+        return None
+    during = ", ".join(call.name for call in run.calls if call.status == "in-doubt")
+    detail = f"it is set aside, since its process died {run.tries.crashes} times in a row"
+    reason = waiting_reason(call.reason for call in run.pending) or "crashed"
+    return ev.Stopped(reason=reason, detail=detail + (during and f" during {during}"[:500]))
 
 
 def crashes_of(run: Run[Any], driver_died: bool) -> int:
     """How many drivers in a row have died. A death while only sub-agents were running is theirs to count."""
     running = [call for call in run.calls if call.status == "started"]
     was_delegating = bool(running) and all(call.child for call in running)
-    return run.books.crashes + (driver_died and not was_delegating)
+    return run.tries.crashes + (driver_died and not was_delegating)
 
 
 class LastTry:
@@ -23,7 +37,7 @@ class LastTry:
 
     async def had_to_wait(self, run: Run[Any]) -> bool:
         """If so, the run may have changed meanwhile."""
-        if self._turns is None or self._has_turn or run.books.crashes != MAX_CRASHES - 1:
+        if self._turns is None or self._has_turn or run.tries.crashes != MAX_CRASHES - 1:
             return False
         await self._turns.acquire()
         self._has_turn = True

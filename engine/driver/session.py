@@ -1,64 +1,80 @@
 """One spell of driving: start or take up a run, hand it to the loop, and let go of it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import closing
 from functools import partial
 from typing import Any
 
 from ...states import events as ev
+from ...states.call import Call
 from ...states.errors import RunBusy, RunNotFound
-from ...states.readiness import MAX_CRASHES
-from ...states.run import Call, Run
+from ...states.fold import Moment
+from ...states.run import Run
 from ...tools.running import Runner
 from ...tools.threads import in_thread
-from ..config import Spec, SubAgent
-from ..journal.lease import Journal
-from ..journal.reader import Moment, read_events, taken
+from ..config import Config, SubAgent
+from ..journal.append import taken
+from ..journal.lease import Lease
 from ..model import prices
 from ..model.client import Model
 from ..runs import originals
 from ..runs.controls import cancel_children
 from ..store import Store
 from ..store.writer import LEAVING_POLL_SECONDS
-from . import follow_ups as repeats
-from . import tracing
+from . import follow_ups, tracing
+from .follow_ups import Earlier
+from .live_model import LiveModel
+from .live_tools import LiveTools
 from .loop import drive
-from .recovery import LastTry
-from .scheduler import Live
+from .planner import Planner
+from .recovery import MAX_CRASHES, LastTry
+from .scheduler import Scheduler
 from .start import Findings, Order, check_priced, check_same_run, deps_for, first_events, obstacle, resuming_events
-from .subagents import ChildRun, allowance, unsettled_keys
+from .subagents import allowance, unsettled_keys
 from .updates import Listener, updates_for
 
 CANCEL_GRACE_SECONDS = 1.0
 
 
 class Session:
-    def __init__(self, spec: Spec, store: Store, order: Order, parent: "Session | None" = None) -> None:
-        self._spec = spec
+    """Carries out one `Order`."""
+
+    def __init__(self, config: Config, store: Store, order: Order, parent: "Session | None" = None) -> None:
+        self._config = config
         self.store = store
         self.order = order
-        self._model: Model | None = spec.model or (parent._model if parent else None)
+        self._client: Model | None = config.model or (parent._client if parent else None)
         self._runner: Runner = Runner(parent._runner if parent else None)
         self.is_leaving = False
         """Its caller has gone. Any thread may set this."""
         self._listener: Listener | None = None
-        self._live: Live | None = None
+        self._scheduler: Scheduler | None = None
+        self._tools: LiveTools | None = None
         self._stops: list[tuple[float | None, bool]] = []
-        self._earlier_place: int | None = None
-        """Where the order's message is among those that the run had before, if it is a repeat."""
+        """Kept, since they may come before there is a scheduler to hear them."""
+        self._earlier: Earlier | None = None
+        """Where the run has had the order's message before, if it has."""
         self._last_try = LastTry(order.recovery)
+
+    @property
+    def _deps(self) -> Any:
+        return self._tools.deps if self._tools else None
+
+    @property
+    def _is_deserted(self) -> bool:
+        return self._scheduler is not None and self._scheduler.is_deserted
 
     async def listen(self) -> Listener:
         self._listener = Listener()
         return self._listener
 
     def stop(self, grace: float | None, interrupted: bool = False) -> None:
-        """As `Live.stop`."""
+        """As `Scheduler.stop`."""
         self._stops.append((grace, interrupted))
-        if self._live:
-            self._live.stop(grace, interrupted)
-        if self._listener and self._live and self._live.is_deserted:
+        if self._scheduler:
+            self._scheduler.stop(grace, interrupted)
+        if self._listener and self._is_deserted:
             self._listener.close()
 
     async def run(self) -> Run[Any]:
@@ -100,49 +116,53 @@ class Session:
     async def _drive_while_read(self) -> Run[Any]:
         """A stream that nobody reads does not keep its run. If the reader comes back, it takes the run up again."""
         run = await self._drive()
-        while self._listener and self._live and self._live.is_deserted and not run.at_rest:
+        while self._listener and self._is_deserted and not run.at_rest:
             if not self._stops:
                 await self._listener.caught_up()
             if self._stops:
                 break
-            self.order = Order(run.id, adopt=self.order.adopt, deps=self._live.deps, unattended=True)
+            self.order = Order(run.id, adopt=self.order.adopt, deps=self._deps, unattended=True)
             run = await self._drive()
         return await self._for_caller(run)
 
     async def _drive(self) -> Run[Any]:
-        spec, order = self._spec, self.order
+        config = self._config
+        order = self.order
         originals.current_finder.set(partial(originals.find, self.store))
-        self._model = self._model or await spec.default_model()
-        await prices.warm(spec.setup.model)
+        self._client = self._client or await config.default_model()
+        await prices.warm(config.setup.model)
         await self._outwait_abandoned_stream()
-        live = self._live = Live(spec, self._model, self.store, self._listener, self._runner, self._start_child)
+        model = LiveModel(config, self._client, self._listener)
+        tools = self._tools = LiveTools(self.store, self._runner, self._session_for)
+        planner = Planner(config, model)
+        scheduler = self._scheduler = Scheduler(planner, model, tools, self._listener)
         for stop in self._stops:
-            live.stop(*stop)
-        journal = Journal(
-            self.store, order.run_id, self._on_saved, live.wake, lambda: self.is_leaving, order.unattended
+            scheduler.stop(*stop)
+        lease = Lease(
+            self.store, order.run_id, self._on_saved, scheduler.mailbox.wake, lambda: self.is_leaving, order.unattended
         )
         try:
-            with closing(self._last_try), journal:
-                if await self._start(journal, live) or await self._take_up(journal, live):
-                    with tracing.run_span(journal.run) as span:
-                        await drive(journal, live.planner, live)
-                        tracing.note_ending(span, journal.run)
+            with closing(self._last_try), lease:
+                if await self._start(lease, tools) or await self._take_up(lease, tools):
+                    with tracing.run_span(lease.run) as span:
+                        await drive(lease, planner, scheduler)
+                        tracing.note_ending(span, lease.run)
         except RunBusy:
-            live.superseded = True
+            tools.is_superseded = True
             raise
         finally:
-            await live.close()
-        if journal.run.reason == "cancelled":
+            await scheduler.close()
+        if lease.run.reason == "cancelled":
             await in_thread(cancel_children, self.store, order.run_id)
-        return journal.run
+        return lease.run
 
     async def _for_caller(self, run: Run[Any]) -> Run[Any]:
-        place = self._earlier_place
-        if place is not None and place + 1 < len(run.books.sent):  # Its answer is no longer the latest.
-            answered = await in_thread(repeats.as_answered, read_events(self.store, run.id), place)
+        earlier = self._earlier
+        if earlier and earlier.seq < run.inbox.latest_seq:  # Its answer is no longer the latest.
+            answered = await in_thread(follow_ups.as_answered, self.store, run.id, earlier)
             run = answered or run
-        run._parse = self._spec.parser_for(run)
-        run._obstacle = obstacle(self._spec, run) if run.calls else None
+        run._parse = self._config.parser_for(run)
+        run._obstacle = obstacle(self._config, run) if run.calls else None
         return run
 
     async def _outwait_abandoned_stream(self) -> None:
@@ -153,73 +173,73 @@ class Session:
             while writer.is_leaving(self.order.run_id):
                 await asyncio.sleep(LEAVING_POLL_SECONDS)
 
-    async def _start(self, journal: Journal, live: Live) -> bool:
+    async def _start(self, lease: Lease, tools: LiveTools) -> bool:
         if self.order.prompt is None:
             return False
-        for event in first_events(self._spec, self.order):
-            journal.record(event)
-        if created := await journal.create():
-            repeats.begin_script(journal.run)
-            live.deps = await deps_for(self._spec, self.order.deps, journal.run)
+        for event in first_events(self._config, self.order):
+            lease.record(event)
+        if created := await lease.create():
+            follow_ups.begin_script(lease.run)
+            tools.deps = await deps_for(self._config, self.order.deps, lease.run)
         return created
 
-    async def _take_up(self, journal: Journal, live: Live) -> bool:
+    async def _take_up(self, lease: Lease, tools: LiveTools) -> bool:
         """False if there is nothing to do, in which case nothing is written."""
-        spec, order = self._spec, self.order
+        config = self._config
+        order = self.order
         while True:
-            await self._read(journal)
-            run = journal.run
-            check_same_run(spec, order, run)
-            place = None if order.message is None else repeats.earlier_place(run, order.message, order.message_id)
-            abandoned = run.books.abandoned_children
+            await self._read(lease)
+            run = lease.run
+            check_same_run(config, order, run)
+            earlier = None
+            if order.message is not None:
+                earlier = await in_thread(follow_ups.find_earlier, self.store, run, order.message, order.message_id)
+            abandoned = run.earlier.abandoned_children
             keys = await in_thread(unsettled_keys, self.store, abandoned) if abandoned else None
-            events = resuming_events(spec, order, run, Findings(place is not None, journal.had_owner, keys))
+            events = resuming_events(config, order, run, Findings(earlier is not None, lease.had_owner, keys))
             for event in events:
-                journal.record(event)
+                lease.record(event)
             if not events:
                 break
             if await self._last_try.had_to_wait(run):
                 continue
-            check_priced(spec, run.setup.model, run.limits.max_cost)
-            if live.deps is None and run.books.crashes < MAX_CRASHES:
-                live.deps = await deps_for(spec, order.deps, run)
-            if await journal.claim():
+            check_priced(config, run.setup.model, run.limits.max_cost)
+            if tools.deps is None and run.tries.crashes < MAX_CRASHES:
+                tools.deps = await deps_for(config, order.deps, run)
+            if await lease.claim():
                 break
         if order.prompt is not None:
-            repeats.begin_script(run)
+            follow_ups.begin_script(run)
         elif order.message is not None:
-            self._earlier_place = place
-            repeats.pass_over(run, place)
+            self._earlier = earlier
+            follow_ups.pass_over(run, earlier)
         return bool(events)
 
-    async def _read(self, journal: Journal) -> None:
+    async def _read(self, lease: Lease) -> None:
         try:
-            await journal.read()
+            await lease.read()
         except RunNotFound:
             if self.order.prompt is None:
                 raise
             raise await in_thread(taken, self.store, self.order.run_id) from None
 
     def _on_saved(self, moment: Moment) -> None:
-        if isinstance(moment.event, ev.Replied | ev.CallEnded):
+        if isinstance(moment.event, ev.Replied | ev.CallReturned):
             self._last_try.close()
         tracing.log_call(self.order.run_id, moment)
         if self._listener:
             for update in updates_for(moment):
                 self._listener.add(update)
 
-    def _start_child(
-        self, run: Run[Any], call: Call, tool: SubAgent, report: Callable[[ev.Event | BaseException], None]
-    ) -> ChildRun:
+    def _session_for(self, run: Run[Any], call: Call, tool: SubAgent) -> "Session":
         order = Order(
             call.child or "",
             call.input["task"],
-            limits=allowance(run, call, tool.spec.limits),
+            limits=allowance(run, call, tool.config.limits),
             adopt=self.order.adopt,
-            deps=self._live.deps if self._live and not tool.spec.deps else None,
+            deps=None if tool.config.deps else self._deps,
             parent=run.id,
-            inherited_keys=dict(run.books.unsettled_keys),
+            inherited_keys=dict(run.earlier.unsettled_keys),
             recovery=self._last_try.turns_for_child(),
         )
-        session = Session(tool.spec, self.store, order, parent=self)
-        return ChildRun(session, tool.spec.limits, run, call, report)
+        return Session(tool.config, self.store, order, parent=self)

@@ -8,22 +8,24 @@ from typing import Any, NamedTuple
 
 from ...states import events as ev
 from ...states import history
+from ...states.call import Call
 from ...states.errors import AgentMismatch, InvalidInput, RunExists, RunNotFound, ToolMismatch
-from ...states.limits import limit_reached
-from ...states.readiness import can_go_on, is_outage, needs_message
-from ...states.run import Call, Content, Json, Run
+from ...states.history import Content, Json
+from ...states.readiness import is_due, is_outage, needs
+from ...states.run import Run
 from ...states.table import CAPPED
 from ...tools import schemas
 from ...tools.loops import call_users
 from ...tools.values import describe_error
-from ..config import Spec, SubAgent
-from ..journal.reader import Reading, insert, stamped, taken, to_entries
+from ..config import Config, SubAgent
+from ..journal.append import extended, insert, taken
+from ..journal.reader import Reading
+from ..journal.rows import to_entries
 from ..model import prices
 from ..store import Store
-from . import follow_ups as repeats
-from . import tracing
-from .planner import screen
+from . import follow_ups, tracing
 from .recovery import crashes_of
+from .screening import screen
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Order:
     message: Content | None = None
     message_id: str | None = None
     limits: Json = field(default_factory=dict)
+    """Only the fields to change."""
     adopt: bool = False
     last_answer: bool = False
     deps: Any = None
@@ -42,46 +45,47 @@ class Order:
     unattended: bool = False
     """No person asked for this resume, so it must not undo a pause or repeat a failure."""
     after_outage: bool = False
+    """It may try a run that failed on an outage of the API."""
     recovery: asyncio.Lock | None = None
     """Given where runs are recovered in bulk, which counts their crashes. Last tries take turns on it."""
     inherited_keys: dict[str, str] = field(default_factory=dict)
     """For a sub-agent: its parent's unsettled keys."""
 
 
-def first_events(spec: Spec, order: Order, submitted: bool = False) -> list[ev.Event]:
-    check_priced(spec, spec.setup.model, spec.limits.changed(order.limits).max_cost)
+def first_events(config: Config, order: Order, submitted: bool = False) -> list[ev.Event]:
+    check_priced(config, config.setup.model, config.limits.changed(order.limits).max_cost)
     started = ev.Started(
         run_id=order.run_id,
-        agent=spec.name,
+        agent=config.name,
         parent=order.parent,
         submitted=submitted or None,
         nonce=secrets.token_hex(12),
-        window=prices.window_of(spec.setup.model),
-        limits=spec.limits,
-        setup=spec.setup,
+        window=prices.window_of(config.setup.model),
+        limits=config.limits,
+        setup=config.setup,
         prompt=order.prompt or "",
-        has_deps=(_has_deps(spec, order) and not submitted) or None,
+        has_deps=(_has_deps(config, order) and not submitted) or None,
         unsettled_keys=order.inherited_keys or None,
     )
     return [started, ev.Resumed(limits=order.limits)] if order.limits else [started]
 
 
-def submit(spec: Spec, store: Store, order: Order) -> None:
+def submit(config: Config, store: Store, order: Order) -> None:
     """Save a run with no driver. Submitting the same one again changes nothing."""
-    if spec.name is None:
+    if config.name is None:
         raise InvalidInput("Workers find an agent's runs by its name. Give it one: Agent(name=...).")
-    run, entries = to_entries(stamped(first_events(spec, order, submitted=True)))
+    run, entries = to_entries(extended([], first_events(config, order, submitted=True)))
     if not store.write(partial(insert, run, entries)):
         try:
-            check_same_run(spec, order, Reading(store, order.run_id).run)
+            check_same_run(config, order, Reading(store, order.run_id).run)
         except RunNotFound:
             raise taken(store, order.run_id) from None
 
 
-def check_priced(spec: Spec, model: str, max_cost: float | None) -> None:
+def check_priced(config: Config, model: str, max_cost: float | None) -> None:
     if max_cost is None:
         return
-    for name in (model, *[child.setup.model for child in spec.family()[1:]]):
+    for name in (model, *[child.setup.model for child in config.family()[1:]]):
         if not prices.is_priced(name):
             raise InvalidInput(
                 f"max_cost cannot be enforced, because the price of {name!r} is not known. "
@@ -89,38 +93,38 @@ def check_priced(spec: Spec, model: str, max_cost: float | None) -> None:
             )
 
 
-def check_same_run(spec: Spec, order: Order, run: Run[Any]) -> None:
+def check_same_run(config: Config, order: Order, run: Run[Any]) -> None:
     if order.prompt is not None and (order.prompt, order.parent) != (run.prompt, run.parent):
         raise RunExists(f"Run {run.id!r} was started with another prompt. Use a new id, or resume it with a message.")
-    if run.agent != spec.name:
+    if run.agent != config.name:
         raise AgentMismatch(
-            f"Run {run.id!r} belongs to the agent named {run.agent!r}, and this one is named {spec.name!r}. "
+            f"Run {run.id!r} belongs to the agent named {run.agent!r}, and this one is named {config.name!r}. "
             "Resume it with the agent that started it."
         )
-    if run.books.redacted:
+    if run.origin.redacted:
         raise AgentMismatch(
             f"Run {run.id!r} was loaded from a redacted export, so it can be read and replayed but not resumed. "
             "Export the original with redact=False."
         )
 
 
-def _has_deps(spec: Spec, order: Order) -> bool:
-    return order.deps is not None or spec.deps is not None
+def _has_deps(config: Config, order: Order) -> bool:
+    return order.deps is not None or config.deps is not None
 
 
-def _check_deps(spec: Spec, order: Order, run: Run[Any]) -> None:
-    if run.books.has_deps and not _has_deps(spec, order) and spec.passes_on_deps():
+def _check_deps(config: Config, order: Order, run: Run[Any]) -> None:
+    if run.origin.has_deps and not _has_deps(config, order) and config.passes_on_deps():
         raise AgentMismatch(
             f"Run {run.id!r} was given deps, and its tools would now get none. Pass deps= again, or have the agent "
             "build them with Agent(deps=function), which the CLI, the inspector and workers use too."
         )
 
 
-async def deps_for(spec: Spec, given: Any, run: Run[Any]) -> Any:
-    if given is not None or spec.deps is None:
+async def deps_for(config: Config, given: Any, run: Run[Any]) -> Any:
+    if given is not None or config.deps is None:
         return given
     try:
-        return await call_users(partial(spec.deps, run))
+        return await call_users(partial(config.deps, run))
     except Exception as error:
         raise AgentMismatch(
             f"The agent's deps function failed for run {run.id!r}, so nothing was run: {describe_error(error)}. "
@@ -128,31 +132,31 @@ async def deps_for(spec: Spec, given: Any, run: Run[Any]) -> Any:
         ) from error
 
 
-def _why_unusable(spec: Spec, run: Run[Any], call: Call) -> str | None:
+def _why_unusable(config: Config, run: Run[Any], call: Call) -> str | None:
     """What today's code has against a call that the saved tool would have taken."""
-    definition = next((saved for saved in run.setup.tools if saved.get("name") == call.name), None)
-    if definition is None or definition in spec.setup.tools or schemas.problem_with(definition, call.input):
+    definition = run.setup.definition_of(call.name)
+    if not definition or definition in config.setup.tools or schemas.problem_with(definition, call.input):
         return None
-    if call.child and not isinstance(spec.tools.get(call.name), SubAgent):
+    if call.child and not isinstance(config.tools.get(call.name), SubAgent):
         return "It is no longer a sub-agent."
-    return screen(spec, run, call, may_block=True).problem
+    return screen(config, run, call, may_block=True).problem
 
 
-def _check_open_calls(spec: Spec, run: Run[Any]) -> None:
+def _check_open_calls(config: Config, run: Run[Any]) -> None:
     """A call is not quietly failed because the code has changed."""
     for call in run.calls:
         will_run = call.status == "queued" or call.child or call.name in run.setup.idempotent
-        if call.status not in ("done", "gated") and will_run and (problem := _why_unusable(spec, run, call)):
+        if call.status not in ("done", "gated") and will_run and (problem := _why_unusable(config, run, call)):
             raise ToolMismatch(
                 f"Run {run.id!r} has an open call to {call.name} ({call.id}) that this agent cannot make. {problem} "
                 "Resume it with the earlier tool, or with adopt=True to give the model an error instead."
             )
 
 
-def obstacle(spec: Spec, run: Run[Any]) -> str | None:
+def obstacle(config: Config, run: Run[Any]) -> str | None:
     """The way on, where approving a call would lead nowhere."""
     for call in run.calls:
-        if call.status == "gated" and _why_unusable(spec, run, call):
+        if call.status == "gated" and _why_unusable(config, run, call):
             return (
                 f"This agent can no longer make the call to {call.name}. Deny it, resume with the earlier tool, "
                 "or resume with adopt=True to give the model an error instead"
@@ -170,38 +174,39 @@ class Findings(NamedTuple):
     """Those of the sub-agents that the run has given up, if there are any."""
 
 
-def resuming_events(spec: Spec, order: Order, run: Run[Any], findings: Findings) -> list[ev.Event]:
+def resuming_events(config: Config, order: Order, run: Run[Any], findings: Findings) -> list[ev.Event]:
     """Empty if the order would change nothing."""
     is_repeat = findings.is_repeat
-    if order.last_answer and run.state != CAPPED and not run.books.last_answer and not is_repeat:
+    if order.last_answer and run.state != CAPPED and not run.turn.last_answer and not is_repeat:
         raise InvalidInput(f"Only a capped run can be asked for a last answer. {run.explain()}")
-    if order.unattended and not (can_go_on(run) or (order.after_outage and is_outage(run))):
+    if order.unattended and not (is_due(run) or (order.after_outage and is_outage(run))):
         return []
     message = None if is_repeat else order.message
-    agent_limits = spec.limits if order.prompt is not None else None
+    agent_limits = config.limits if order.prompt is not None else None
     same_limits = (agent_limits or run.limits).changed(order.limits) == run.limits
     resumed = ev.Resumed(
         agent_limits=agent_limits,
         limits=order.limits or None,
         message=message,
         message_id=order.message_id if message else None,
-        aside=(message is not None and not repeats.is_scripted(run)) or None,
+        aside=(message is not None and not follow_ups.is_scripted(run)) or None,
         last_answer=None if is_repeat else _last_answer(order, run),
-        has_deps=(_has_deps(spec, order) and not run.books.has_deps) or None,
+        has_deps=(_has_deps(config, order) and not run.origin.has_deps) or None,
         crashes=(crashes_of(run, findings.driver_died) or None) if order.recovery else None,
         unsettled_keys=findings.unsettled_keys,
     )
     events: list[ev.Event] = [resumed]
-    if order.adopt and run.setup != spec.setup:
-        events.insert(0, _adoption(spec, run))
+    if order.adopt and run.setup != config.setup:
+        events.insert(0, _adoption(config, run))
     elif not order.adopt:
-        _check_open_calls(spec, run)
-    waits = run.reason == "approval" and any(call.status == "gated" for call in run.calls)
-    capped = run.state == CAPPED and limit_reached(run) is not None
+        _check_open_calls(config, run)
+    need = needs(run)
+    # A doubt or a sub-agent's wait is worth another look, which today's code or the child's journal may settle.
+    is_gated = need == "decision" and run.reason == "approval" and any(call.status == "gated" for call in run.calls)
     is_asked = len(events) > 1 or message or resumed.last_answer or order.unattended
-    if not is_asked and (needs_message(run) or (same_limits and (waits or capped))):
+    if not is_asked and (need == "message" or (same_limits and (is_gated or need == "higher-limit"))):
         return []
-    _check_deps(spec, order, run)
+    _check_deps(config, order, run)
     return events
 
 
@@ -210,12 +215,13 @@ def _last_answer(order: Order, run: Run[Any]) -> bool | None:
     if order.last_answer:
         return True
     goes_on = order.message or run.unread or run.limits.changed(order.limits) != run.limits
-    return False if run.books.last_answer and goes_on else None
+    return False if run.turn.last_answer and goes_on else None
 
 
-def _adoption(spec: Spec, run: Run[Any]) -> ev.Adopted:
-    old, new = run.setup, spec.setup
-    if run.books.server_calls and old.tools != new.tools:
+def _adoption(config: Config, run: Run[Any]) -> ev.Adopted:
+    old = run.setup
+    new = config.setup
+    if run.turn.server_calls and old.tools != new.tools:
         raise AgentMismatch(
             f"Run {run.id!r} is in the middle of a server tool's call, and the API allows no change of tools "
             "there. Resume it once without adopt."

@@ -2,31 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ...states import events as ev
+from ...states.call import Call
+from ...states.caps import budget_reached
 from ...states.errors import AgentMismatch, RunBusy, RunExists, RunNotFound
-from ...states.keys import entries_of
-from ...states.limits import Limits, budget_reached
-from ...states.run import Call, Json, Run, Spent, Usage
+from ...states.history import Json
+from ...states.keys import KeyChanges, unsettle
+from ...states.limits import Limits
+from ...states.run import Run
 from ...states.table import CAPPED, FINISHED, PAUSED
-from ...tools.content import Room
+from ...states.usage import Spent, Usage
 from ...tools.running import Ending, returned
 from ...tools.threads import in_thread
 from ..inputs import room_for
 from ..journal.reader import Reading
 from ..store import Store
-from .live_tools import to_event
-
-if TYPE_CHECKING:
-    from .session import Session
+from .attempts import Place
+from .ports import Report
 
 
 def allowance(parent: Run[Any], call: Call, own: Limits) -> Json:
     """The child's budgets: its own, or what it has spent plus its share of the parent's rest, if that is less."""
-    limits, spent = parent.limits, call.child_spent or Spent(Usage(), 0.0, 0.0, 0.0)
+    limits = parent.limits
+    spent = call.child_spent or Spent(Usage(), 0.0, 0.0, 0.0)
     siblings = sum(bool(other.child) and other.status == "started" for other in parent.calls)
     shares: Json = {}
     if limits.max_total_tokens is not None:
@@ -46,71 +47,83 @@ def unsettled_keys(store: Store, children: list[str]) -> dict[str, str]:
         with suppress(RunNotFound):  # It never started, or this is a copy of its parent alone.
             run = Reading(store, child).run
             begun = [call for call in run.calls if call.status != "done" and call.may_have_run]
-            keys |= unsettled_keys(store, run.books.abandoned_children + [call.child for call in begun if call.child])
-            keys |= run.books.unsettled_keys
+            keys |= unsettled_keys(store, run.earlier.abandoned_children + [call.child for call in begun if call.child])
+            keys |= run.earlier.unsettled_keys
             for call in begun:
-                keys |= entries_of(run, call)
+                keys |= unsettle(run, call)
     return keys
 
 
-def _key_changes(child: Run[Any], left_below: dict[str, str]) -> dict[str, str | None]:
+def _key_changes(child: Run[Any], left_below: dict[str, str]) -> KeyChanges:
     """The model may repeat a task that was given up half done, so a family shares its unsettled keys."""
-    before, after = child.books.inherited_keys, child.books.unsettled_keys | left_below
+    before = child.earlier.inherited_keys
+    after = child.earlier.unsettled_keys | left_below
     return {name: after.get(name) for name in before | after if before.get(name) != after.get(name)}
 
 
+class Driver(Protocol):
+    """The `Session` of a sub-agent."""
+
+    store: Store
+
+    async def run(self) -> Run[Any]: ...
+
+    def stop(self, grace: float | None, interrupted: bool) -> None: ...
+
+
 class ChildRun:
-    def __init__(
-        self,
-        session: "Session",
-        own_limits: Limits,
-        parent: Run[Any],
-        call: Call,
-        report: Callable[[ev.Event | BaseException], None],
-    ) -> None:
-        self._session, self._own_limits, self._report = session, own_limits, report
-        self._step, self._position = parent.steps, call.position
-        self.task = asyncio.create_task(self._drive(room_for(parent, call.position, len(parent.calls))))
+    """A sub-agent under way."""
 
-    def stop(self, grace: float | None, interrupted: bool) -> None:
-        self._session.stop(grace, interrupted)
+    def __init__(self, driver: Driver, own_limits: Limits, parent: Run[Any], place: Place, report: Report) -> None:
+        self.driver = driver
+        self._own_limits = own_limits
+        self._place = place
+        self._room = room_for(parent, place.position, len(parent.calls))
+        self._began = time.perf_counter()
+        self.task = asyncio.create_task(self._drive(report))
 
-    async def _drive(self, room: Room) -> None:
-        began = time.perf_counter()
+    async def _drive(self, report: Report) -> None:
+        item: ev.Event | Exception
         try:
-            child = await self._session.run()
-            abandoned = child.books.abandoned_children
-            left = await in_thread(unsettled_keys, self._session.store, abandoned) if abandoned else {}
-            event = self._outcome(child, _key_changes(child, left), room, began)
+            child = await self.driver.run()
+            abandoned = child.earlier.abandoned_children
+            left = await in_thread(unsettled_keys, self.driver.store, abandoned) if abandoned else {}
+            item = self._suspension(child) or self._result(child, _key_changes(child, left))
         except (RunBusy, AgentMismatch) as error:
-            event = ev.CallSuspended(step=self._step, position=self._position, reason="requested", detail=str(error))
+            item = self._suspended(reason="requested", detail=str(error))
         except RunExists as error:
-            event = to_event(self._step, self._position, Ending("error", str(error)))
+            item = self._place.event(Ending("error", str(error)))
         except Exception as error:  # The store is at fault, not the task: the parent stops too.
-            self._report(error)
-            return
-        self._report(event)
+            item = error
+        report(item)
 
-    def _outcome(self, child: Run[Any], key_changes: Json, room: Room, began: float) -> ev.Event:
-        spent = Spent(child.usage, child.cost, child.cache_savings, child.seconds)
-        suspended = ev.CallSuspended(step=self._step, position=self._position, spent=spent)
+    def _suspended(self, **fields: Any) -> ev.CallSuspended:
+        return ev.CallSuspended(step=self._place.step, position=self._place.position, **fields)
+
+    def _suspension(self, child: Run[Any]) -> ev.CallSuspended | None:
+        """For a child that can go on later."""
         if not child.at_rest or self._used_only_its_share(child):
-            return suspended
+            return self._suspended(spent=_spent(child))
         if child.state == PAUSED or child.reason == "api-error":
             detail = f"its sub-agent {child.id!r} is {child.state}: {child.detail}"
-            return suspended.model_copy(update={"reason": child.reason, "detail": detail, "pending": (*child.pending,)})
+            return self._suspended(spent=_spent(child), reason=child.reason, detail=detail, pending=child.pending)
+        return None
+
+    def _result(self, child: Run[Any], key_changes: KeyChanges) -> ev.Event:
         if child.state == FINISHED:
-            ending = returned(child.text, room)
+            ending = returned(child.text, self._room)
         else:
             ending = Ending(
                 "error", f"The sub-agent gave no answer, and may have done part of the task: {child.detail}."
             )
-        ending.seconds = time.perf_counter() - began
-        return to_event(self._step, self._position, ending).model_copy(
-            update={"spent": spent, "key_changes": key_changes or None}
-        )
+        ending.seconds = time.perf_counter() - self._began
+        return self._place.event(ending).model_copy(update={"spent": _spent(child), "key_changes": key_changes or None})
 
     def _used_only_its_share(self, child: Run[Any]) -> bool:
         if child.state != CAPPED or child.reason not in ("max-total-tokens", "max-cost", "max-seconds"):
             return False
         return not budget_reached(child.model_copy(update={"limits": self._own_limits}))
+
+
+def _spent(child: Run[Any]) -> Spent:
+    return Spent(child.usage, child.cost, child.cache_savings, child.seconds)

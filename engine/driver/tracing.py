@@ -10,11 +10,12 @@ from typing import Any
 from opentelemetry import trace
 
 from ...states import events as ev
+from ...states.call import Call
+from ...states.fold import Moment
 from ...states.history import describe_all
-from ...states.run import Call, Run
+from ...states.run import Run
 from ...states.table import FAILED
 from ...tools.values import inert
-from ..journal.reader import Moment
 from .updates import call_ended
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -80,7 +81,7 @@ def start_call_span(run: Run[Any], call: Call) -> trace.Span | None:
 def end_call_span(span: trace.Span | None, event: ev.Event | None) -> None:
     if span is None:
         return
-    if isinstance(event, ev.CallEnded):
+    if isinstance(event, ev.CallReturned):
         if event.is_error:
             _fail(span, "tool_error")
         if _wants_content():
@@ -95,7 +96,8 @@ def log_call(run_id: str, moment: Moment) -> None:
         return
     level = logging.WARNING if ended.is_error else logging.INFO
     if log.isEnabledFor(level):
-        given, traceback = moment.call.input, getattr(moment.event, "traceback", None)
+        given = moment.call.input
+        traceback = getattr(moment.event, "traceback", None)
         log.log(
             level,
             "run=%s tool=%r input=%s latency_ms=%.1f is_error=%s%s",

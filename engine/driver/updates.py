@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...states import events as ev
-from ...states.run import Content
+from ...states.fold import Moment
+from ...states.history import Content
 from ...states.table import Reason, State
 from ...tools.threads import Job, post
-from ..journal.reader import Moment
 
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
+    """A piece of the reply's text, as it arrives."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ThinkingDelta:
+    """A piece of the model's thinking, as it arrives."""
+
     text: str
 
 
@@ -28,10 +32,13 @@ class Discard:
 
     why: str
     retrying: bool
+    """Another request follows."""
 
 
 @dataclass(frozen=True, slots=True)
 class StateChanged:
+    """The run has gone from `source` to `state`, and that is saved."""
+
     source: State
     state: State
     trigger: str
@@ -40,6 +47,8 @@ class StateChanged:
 
 @dataclass(frozen=True, slots=True)
 class CallStarted:
+    """A call is saved as started, and its tool is about to run."""
+
     id: str
     name: str
     input: Any
@@ -47,7 +56,7 @@ class CallStarted:
 
 @dataclass(frozen=True, slots=True)
 class CallEnded:
-    """Also sent for a call that was refused without starting, and for one whose outcome is unknown."""
+    """A call has ended. Also sent for one that was refused without starting, or whose outcome is unknown."""
 
     id: str
     name: str
@@ -59,16 +68,10 @@ class CallEnded:
 Update = TextDelta | ThinkingDelta | Discard | StateChanged | CallStarted | CallEnded
 
 
-def trigger_of(moment: Moment) -> str:
-    """Which of its row's triggers an event fired."""
-    triggers = moment.row.triggers if moment.row else ("",)
-    stop = moment.event.message.get("stop_reason") if isinstance(moment.event, ev.Replied) else None
-    return str(stop) if stop in triggers else triggers[-1]
-
-
 def call_ended(moment: Moment) -> CallEnded | None:
-    event, call = moment.event, moment.call
-    if call and isinstance(event, ev.CallEnded):
+    event = moment.event
+    call = moment.call
+    if call and isinstance(event, ev.CallReturned):
         return CallEnded(call.id, call.name, event.content, bool(event.is_error), event.seconds or 0.0)
     if call and isinstance(event, ev.CallRefused | ev.CallDoubted):
         return CallEnded(call.id, call.name, event.error, True, getattr(event, "seconds", 0.0))
@@ -76,7 +79,9 @@ def call_ended(moment: Moment) -> CallEnded | None:
 
 
 def updates_for(moment: Moment) -> list[Update]:
-    event, call, row = moment.event, moment.call, moment.row
+    event = moment.event
+    call = moment.call
+    row = moment.row
     found: list[Update] = []
     asks_again = row is not None and row.dest == moment.source
     if isinstance(event, ev.RequestFailed):
@@ -86,13 +91,12 @@ def updates_for(moment: Moment) -> list[Update]:
             found.append(
                 Discard(event.invalid or f"the reply stopped with {event.message.get('stop_reason')}", asks_again)
             )
-    elif call and isinstance(event, ev.CallStarted):
+    elif call and isinstance(event, ev.CallDispatched):
         found.append(CallStarted(call.id, call.name, call.input))
     elif ended := call_ended(moment):
         found.append(ended)
     if row and row.dest != moment.source:
-        reason = event.reason if isinstance(event, ev.Stopped) else row.reason
-        found.append(StateChanged(moment.source, row.dest, trigger_of(moment), reason))
+        found.append(StateChanged(row.source, row.dest, row.trigger, row.reason))
     return found
 
 
@@ -106,7 +110,8 @@ class Listener:
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._waiting: list[Update | Job] = []
-        self._news, self._idle = asyncio.Event(), asyncio.Event()
+        self._news = asyncio.Event()
+        self._idle = asyncio.Event()
         self._closed = False
 
     def add(self, update: Update | Job) -> None:
@@ -128,7 +133,8 @@ class Listener:
             self._news.clear()
             await self._news.wait()
         with self._lock:
-            batch, self._waiting = self._waiting, []
+            batch = self._waiting
+            self._waiting = []
         self._idle.clear()
         return batch
 

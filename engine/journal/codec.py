@@ -10,6 +10,12 @@ from ...states.errors import explain
 # The last field of a stored event is a checksum of the rest, since neither database checks its pages by default.
 SUM = b',"sum":"'
 SUM_BYTES = len(SUM + b'01234567"}')
+# How pydantic objects to a type, a field or a value that it has never heard of.
+UNKNOWN = ("union_tag_invalid", "extra_forbidden", "unexpected_keyword_argument", "literal_error", "enum")
+
+
+class NewerEvent(ValueError):
+    """The event is whole, and holds something that this release does not know."""
 
 
 def encode(event: ev.Event) -> str:
@@ -20,21 +26,27 @@ def encode(event: ev.Event) -> str:
 def parse(body: str | bytes) -> ev.Event:
     """Raises `ValueError` with a short reason. Exports, and events of format 1, have no checksum."""
     data = body.encode() if isinstance(body, str) else body
-    if not (data.startswith(SUM, len(data) - SUM_BYTES) and data.endswith(b'"}')):
-        return _validate(data)
-    data, checksum = data[:-SUM_BYTES] + b"}", data[-10:-2]
-    event = _validate(data)
-    if b"%08x" % crc32(data) != checksum:
-        raise ValueError("it has changed since it was saved; restore it, or remove its `sum` field to accept it")
-    return event
-
-
-def _validate(data: bytes) -> ev.Event:
+    has_sum = data.startswith(SUM, len(data) - SUM_BYTES) and data.endswith(b'"}')
+    if has_sum:
+        checksum = data[-10:-2]
+        data = data[:-SUM_BYTES] + b"}"
+        if b"%08x" % crc32(data) != checksum:
+            raise ValueError(
+                "it has changed since it was saved; restore it, or remove its `sum` field and reindex to accept it"
+            )
     try:
         event: ev.Event = ev.adapter().validator.validate_json(data)
     except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["loc"][-1:] == ("v",) or problem["type"] == "union_tag_invalid":
-            raise ValueError("its type or version is unknown, so it is damaged or needs a newer stateloop") from None
-        raise ValueError(explain(error)[:300]) from None
+        raise _why_unreadable(error, has_sum) from None
     return event
+
+
+def _why_unreadable(error: ValidationError, is_whole: bool) -> ValueError:
+    problems = error.errors(include_url=False)
+    unknown = next((problem for problem in problems if problem["type"] in UNKNOWN), None)
+    if unknown is None:
+        return ValueError(explain(error)[:300])
+    what = f"its field {ascii('.'.join(map(str, unknown['loc'][1:3])))[:100]}" if unknown["loc"] else "its type"
+    if is_whole:
+        return NewerEvent(f"a newer stateloop wrote it, and {what} is unknown to this one; upgrade stateloop")
+    return ValueError(f"{what} is unknown, so it is damaged or needs a newer stateloop")

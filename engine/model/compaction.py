@@ -5,7 +5,7 @@ from typing import Any
 from ...states import events as ev
 from ...states import history
 from ...states.run import Run
-from .request import Context
+from .request import RequestBuilder
 
 # Parts of the window.
 COMPACT_AT = 0.8
@@ -19,27 +19,29 @@ MAX_TOKENS_PER_BYTE = 1.0
 MIN_CLIP_CHARS = 50
 
 
-def tokens_in(run: Run[Any], context: Context) -> float:
+def tokens_in(run: Run[Any], requests: RequestBuilder) -> float:
     """The API's last count, and an estimate for what has been added since."""
-    context.sync(run)
-    measured = context.weights[run.books.measured_messages] if run.books.measured_tokens else 0
-    return run.books.measured_tokens + (context.weights[-1] - measured) * TOKENS_PER_BYTE
+    requests.sync(run)
+    measured = requests.weights[run.window.measured_messages] if run.window.measured_tokens else 0
+    return run.window.measured_tokens + (requests.weights[-1] - measured) * TOKENS_PER_BYTE
 
 
-def plan(context: Context, run: Run[Any]) -> ev.Decision | None:
-    books, tokens = run.books, tokens_in(run, context)
-    oversize = context.bytes > COMPACT_AT_BYTES or context.media > COMPACT_AT_MEDIA
-    if not (books.must_shrink or oversize or tokens > books.window * COMPACT_AT):
+def plan(requests: RequestBuilder, run: Run[Any]) -> ev.Plan | None:
+    """A summary if the history is too large, or a stop if it cannot be made smaller."""
+    tokens = tokens_in(run, requests)
+    oversize = requests.bytes > COMPACT_AT_BYTES or requests.media > COMPACT_AT_MEDIA
+    if not (run.window.must_shrink or oversize or tokens > run.window.size * COMPACT_AT):
         return None
-    weights, cuts = context.weights, _cuts(run)
+    weights = requests.weights
+    cuts = _cuts(run)
     if not cuts:
         detail = "the prompt is too long, and there are no earlier turns to summarise"
-        return ev.Stopped(reason="context", detail=detail) if books.must_shrink else None
+        return ev.Stopped(reason="context", detail=detail) if run.window.must_shrink else None
 
     # From here on, sizes are weights. Each try that the API has refused halves what is sent.
     per_byte = min(MAX_TOKENS_PER_BYTE, max(tokens / weights[-1], TOKENS_PER_BYTE / 2))
-    window = min(books.window / per_byte, weights[-1] / COMPACT_AT)
-    room = window * SUMMARISE_UP_TO / 2 ** max(0, books.overflows - 1)
+    window = min(run.window.size / per_byte, weights[-1] / COMPACT_AT)
+    room = window * SUMMARISE_UP_TO / 2 ** max(0, run.tries.overflows - 1)
     enough = next((cut for cut in cuts if weights[-1] - weights[cut] <= window * KEEP), cuts[-1])
     fitting = [cut for cut in cuts if cut <= enough and weights[cut] <= room]
     cut = fitting[-1] if fitting else cuts[0]

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ...states import history
-from ...states.run import Json
+from ...states.history import Json
+from ...states.usage import billed_parts, read_usage
 from ...tools.threads import in_thread
 
 DEFAULT_WINDOW = 200_000
@@ -43,13 +43,13 @@ def price(reply: Json, asked_model: str) -> tuple[float | None, float | None]:
     """What a reply cost in US dollars, and how much of that the prompt cache saved."""
     cost = saved = 0.0
     speed, hour = str((reply.get("usage") or {}).get("speed")), int(time.time() // 3600)
-    for part in history.billed_parts(reply):
+    for part in billed_parts(reply):
         # The model that was asked for names the provider; another answers only after a fallback.
         answered = str(part.get("model") or reply.get("model") or asked_model)
         model = answered if answered not in asked_model and is_priced(answered) else asked_model
         if not is_priced(model):
             return None, None
-        usage = history.read_usage(part)
+        usage = read_usage(part)
         tiers = _tiers(model, speed, hour)
         rates = next(rates for start, rates in tiers if usage.total_input_tokens > start or not start)
         for_an_hour = _count(part, "cache_creation", "ephemeral_1h_input_tokens")

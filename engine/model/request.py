@@ -5,8 +5,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from ...states import history
-from ...states.run import Json, Run
-from .client import ApiError, Request
+from ...states.history import Json
+from ...states.run import Run
+from ...states.run_state import Setup
+from .client import Request
+from .errors import ApiError
 
 MAX_PLAIN_TOKENS = 21_333  # Above this the SDK's ten-minute timeout may cut a request that does not stream.
 MAX_CACHE_MARKS = 4
@@ -41,11 +44,17 @@ def clipped(messages: list[Json], chars: int) -> list[Json]:
     return [history.user("\n".join(["A transcript of the conversation:", *lines]))]
 
 
-class Context:
+class RequestBuilder:
+    """Follows one run. `sync` brings its figures up to date."""
+
     def __init__(self, live_params: Json) -> None:
         self._live_params = live_params
         self._messages: list[Json] | None = None
-        self._head: tuple[Any, Any, bytes] = (None, None, b"")
+        self._head = b""
+        """The body up to its messages."""
+        self._head_setup: Setup | None = None
+        self._head_key: object = None
+        """The rest of what that was made from."""
 
     def sync(self, run: Run[Any]) -> None:
         if run.messages is not self._messages:
@@ -53,7 +62,10 @@ class Context:
             self._parts: list[bytes] = []
             self.weights = [0]
             """The running total of bytes before each message, with media at its cost in context."""
-            self.bytes = self.media = self._marks = 0
+            self.bytes = 0
+            self.media = 0
+            """How many images and documents."""
+            self._cache_marks = 0
         for message in run.messages[len(self.weights) - 1 :]:
             self._add(message)
 
@@ -72,18 +84,21 @@ class Context:
                 self.media += 1
         self.weights.append(self.weights[-1] + weight)
         self.bytes += len(data)
-        self._marks += data.count(CACHE_MARK)
+        self._cache_marks += data.count(CACHE_MARK)
 
-    def request(self, run: Run[Any], wants_deltas: bool) -> Request:
+    def build(self, run: Run[Any], wants_deltas: bool) -> Request:
         self.sync(run)
         stream = wants_deltas or run.limits.max_tokens > MAX_PLAIN_TOKENS
-        key = (run.limits.max_tokens, run.purpose, run.books.container, stream, self._marks)
-        if self._head[0] is not run.setup or self._head[1] != key:
-            self._head = run.setup, key, to_json(self._fields(run, stream))[:-1] + b',"messages":['
+        key = (run.limits.max_tokens, run.purpose, run.turn.container, stream, self._cache_marks)
+        if self._head_setup is not run.setup or self._head_key != key:
+            self._head_setup = run.setup
+            self._head_key = key
+            self._head = to_json(self._fields(run, stream))[:-1] + b',"messages":['
         parts = self._parts if run.purpose != "summary" else [to_json(_to_summarise(run))[1:-1]]
         live = self._live_params
         return Request(
-            [self._head[2], *parts, b"]}"],
+            run.setup.model,
+            [self._head, *parts, b"]}"],
             run.setup.params.get("betas") or [],
             live.get("extra_headers") or {},
             live.get("extra_query") or {},
@@ -91,7 +106,8 @@ class Context:
         )
 
     def _fields(self, run: Run[Any], stream: bool) -> Json:
-        setup, live = run.setup, self._live_params
+        setup = run.setup
+        live = self._live_params
         fields: Json = {"model": setup.model, "max_tokens": run.limits.max_tokens}
         fields |= {"system": setup.system, "tools": setup.tools or None} | setup.params
         fields |= {
@@ -99,11 +115,11 @@ class Context:
             "stream": stream or None,
             "fallback_credit_token": live.get("fallback_credit_token"),
         }
-        if self._marks + to_json(fields).count(CACHE_MARK) < MAX_CACHE_MARKS:
+        if self._cache_marks + to_json(fields).count(CACHE_MARK) < MAX_CACHE_MARKS:
             fields.setdefault("cache_control", {"type": "ephemeral"})
         if servers := fields.get("mcp_servers"):
             fields["mcp_servers"] = [self._live_server(saved) for saved in servers]
-        if container := run.books.container:
+        if container := run.turn.container:
             given = fields.get("container")
             fields["container"] = given | {"id": container} if isinstance(given, dict) else container
         if run.purpose != "turn":
@@ -121,9 +137,9 @@ class Context:
 
 
 def _to_summarise(run: Run[Any]) -> list[Json]:
-    books = run.books
-    older = run.messages[: books.summary_cut]
-    if books.summary_clip:
-        older = clipped(older, books.summary_clip)
-    words = max(100, min(2_000, books.window // 20, run.limits.max_tokens // 4))
+    window = run.window
+    older = run.messages[: window.summary_cut]
+    if window.summary_clip:
+        older = clipped(older, window.summary_clip)
+    words = max(100, min(2_000, window.size // 20, run.limits.max_tokens // 4))
     return [*older, history.user(SUMMARY_REQUEST.format(words=words))]

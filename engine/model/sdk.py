@@ -14,13 +14,14 @@ import httpx2
 from opentelemetry import trace
 
 from ...states.errors import InvalidInput
-from ...states.history import blocks_of
-from ...states.run import Json
+from ...states.history import Json, blocks_of
 from ...tools.threads import in_thread
 from ...tools.values import describe_error
 from ..redaction import secrets_in
-from .client import ApiError, Model, OnDelta, Request, checked_reply, classify
+from .client import Model, OnDelta, Request
 from .connections import http_client_for_here
+from .errors import ApiError, classify
+from .replies import checked_reply
 from .stream import Assembly
 
 # These two move fields of the body into the URL, so they must see it as a dict.

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ...states.run import Json
+from ...states.history import Json
 from .client import OnDelta
 
 # The delta's field, which is also the block's, for the deltas that arrive in pieces.
@@ -26,7 +26,8 @@ class Assembly:
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
-        self._whole = self._is_counted = False
+        self._whole = False
+        self._is_counted = False
 
     def add(self, event: Any) -> None:
         match event["type"]:
@@ -76,7 +77,8 @@ class Assembly:
         if not self._whole:
             raise ValueError("the stream ended before the reply did")
         for (index, field), pieces in self._pieces.items():
-            block, joined = self._blocks.get(index, {}), "".join(pieces)
+            block = self._blocks.get(index, {})
+            joined = "".join(pieces)
             if field != "partial_json":
                 block[field] = (block.get(field) or "") + joined
             elif block and joined.strip():

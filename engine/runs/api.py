@@ -10,25 +10,25 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ...states import events as ev
-from ...states.errors import InvalidDecision, InvalidInput, RunBusy, RunNotFinished, RunNotFound, StoreError
-from ...states.history import describe_all
+from ...states.call import Call
+from ...states.errors import InvalidDecision, InvalidInput, RunNotFinished, StoreError
+from ...states.history import Json, describe_all
 from ...states.limits import Limits
-from ...states.run import Call, Json, Run
+from ...states.run import Run
 from ...states.table import WORKING, State
 from ...tools.schemas import problem_with
 from ...tools.values import plain
 from .. import inputs
-from ..journal import reader as records
+from ..journal.append import amend
+from ..journal.reader import Pages, Reading, not_found, settled
 from ..redaction import Rule, masker
 from ..store import Location, open_store
-from ..store.base import Connection
-from ..store.tables import phase_of
-from . import backup, controls, originals, stats, timeline
-from . import export as portable
-from . import fork as forking
+from ..store.connection import Connection
+from ..store.tables import Filter
+from . import backup, controls, export, fork, housekeeping, load, originals, stats, timeline
+from .export import PathLike
 
 POLL_SECONDS = 0.1
-PRUNE_BATCH = 200
 NOT_GIVEN: Any = object()
 
 
@@ -40,6 +40,7 @@ class RunInfo:
     agent: str | None
     parent: str | None
     title: str
+    """The start of its prompt."""
     state: State
     reason: str | None
     """The run's, or `decided` for a paused run whose calls wait no longer."""
@@ -49,6 +50,7 @@ class RunInfo:
     created_at: float
     updated_at: float
     events: int
+    """The length of its journal."""
     live: bool
     """A process is driving it now."""
     queued: bool
@@ -58,10 +60,13 @@ class RunInfo:
 
     @property
     def interrupted(self) -> bool:
+        """Its driver has gone in the middle of the work, and no worker is to take it over."""
         return self.state in WORKING and not self.live and not self.queued
 
 
 class Runs:
+    """The runs in a store: a file path, a Postgres URL or `":memory:"`. By default it is the project's."""
+
     def __init__(self, store: Location = None) -> None:
         self.store = open_store(store)
         self.secrets: Callable[[], Iterable[str]] = tuple
@@ -72,7 +77,7 @@ class Runs:
     def get(self, run_id: str, *, step: int | None = None) -> Run:
         """The run as it stands, or as it stood after `step` model calls and their results."""
         if step is None:
-            return records.Reading(self.store, records.settled(self.store, run_id)).run
+            return Reading(self.store, settled(self.store, run_id)).run
         return self.trace(run_id, step=step).run
 
     def list(
@@ -91,17 +96,16 @@ class Runs:
             raise InvalidInput(f"There is no state {state!r}. The states are {', '.join(State)}.")
         if not (0 < limit < 2**31 and 0 < page < 2**31):
             raise InvalidInput("`limit` and `page` start at 1.")
-        conditions = {
-            "phase = ?": state and phase_of(state),
-            "state = ?": state and str(state),
-            "reason = ?": reason and inputs.checked_name("A reason", reason),
-            "agent = ?": agent and inputs.checked_name("An agent's name", agent),
-            "created >= ?": None if since is None else inputs.moment_ago(since),
-            "created < ?": None if before is None else inputs.moment_ago(before),
-        }
+        wanted = Filter(
+            state=state and str(state),
+            reason=reason and inputs.checked_name("A reason", reason),
+            agent=agent and inputs.checked_name("An agent's name", agent),
+            since=None if since is None else inputs.moment_ago(since),
+            before=None if before is None else inputs.moment_ago(before),
+        )
 
         def query(tables: Connection) -> builtins.list[RunInfo]:
-            return [self._info(tables, row) for row in tables.listing(conditions, limit, (page - 1) * limit)]
+            return [self._info(tables, row) for row in tables.listing(wanted, limit, (page - 1) * limit)]
 
         return self.store.read(query, [])
 
@@ -121,7 +125,7 @@ class Runs:
 
     def info(self, run_id: str) -> RunInfo:
         """One run's row of the index, which says whether it is live."""
-        records.settled(self.store, run_id)
+        settled(self.store, run_id)
 
         def query(tables: Connection) -> RunInfo | None:
             row = tables.row(run_id)
@@ -129,11 +133,12 @@ class Runs:
 
         found = self.store.read(query, None)
         if found is None:
-            raise records.not_found(self.store, run_id)
+            raise not_found(self.store, run_id)
         return found
 
     def events(self, run_id: str) -> Iterator[ev.Event]:
-        return records.read_events(self.store, records.settled(self.store, run_id))
+        """The run's journal so far."""
+        return iter(Pages(self.store, settled(self.store, run_id)))
 
     def trace(self, run_id: str, *, step: int | None = None) -> timeline.Trace:
         """The states that the run visited and the calls that it made."""
@@ -141,28 +146,36 @@ class Runs:
 
     def original(self, run_id: str, call: str) -> str:
         """A result's text before it was cut. `call` is a call id, or the `step.position` in the cut's mark."""
-        return originals.find(self.store, records.settled(self.store, run_id), call)
+        return originals.find(self.store, settled(self.store, run_id), call)
 
     def follow(self, run_id: str, *, timeout: float | None = None) -> Iterator[ev.Event]:
         """The journal so far, then each new event, until the run rests or its driver is gone for good."""
-        seq, deadline = 0, None if timeout is None else time.monotonic() + timeout
+        pages = Pages(self.store, settled(self.store, run_id))
+        for _ in self._until_at_rest(run_id, timeout):
+            yield from pages
+
+    def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
+        """Wait for a run that another process drives to come to rest."""
+        for _ in self._until_at_rest(run_id, timeout):
+            pass
+        return self.get(run_id)
+
+    def _until_at_rest(self, run_id: str, timeout: float | None) -> Iterator[None]:
+        """Yields after each look at the run, the last time when it has found the run at rest."""
+        deadline = None if timeout is None else time.monotonic() + timeout
         while True:
-            for event in records.read_events(self.store, records.settled(self.store, run_id), seq):
-                seq += 1
-                yield event
             now = self.info(run_id)
-            if now.events <= seq and not (now.live or now.submitted):
+            yield
+            if not (now.live or now.submitted):
                 return
             if deadline is not None and time.monotonic() > deadline:
                 raise RunNotFinished(f"Run {run_id!r} has not come to rest in {timeout:g} s. Is a worker running?")
             time.sleep(POLL_SECONDS)
 
-    def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
-        """Wait for a run that another process drives to come to rest."""
-        return timeline.trace_of(self.follow(run_id, timeout=timeout)).run
-
     def stats(self, *, since: timedelta | datetime = timedelta(days=7), agent: str | None = None) -> stats.Stats:
-        start, end = inputs.moment_ago(since), time.time()
+        """Error rates and latency for each tool, and runs, tokens and cost for each agent."""
+        start = inputs.moment_ago(since)
+        end = time.time()
         return self.store.read(lambda tables: stats.gather(tables, start, end, agent), stats.Stats(start, end, [], []))
 
     # Deciding. Each takes `by`, which defaults to the login name, and `step`, which refuses a stale decision.
@@ -197,6 +210,8 @@ class Runs:
         by: str | None = None,
         step: int | None = None,
     ) -> Run:
+        """Close a gated call with an error, which tells the model the `reason`."""
+
         def make(run: Run[Any], call: Call) -> ev.Control:
             why = reason and describe_all(inputs.checked_result(reason, run, call.position, len(run.calls))[0])
             return ev.Denied(step=run.steps, position=call.position, why=why, by=controls.who(by))
@@ -233,9 +248,11 @@ class Runs:
     # Steering. A live run takes these up within a moment; the `Run` that comes back may not show it yet.
 
     def pause(self, run_id: str, *, by: str | None = None) -> Run:
+        """Stop a run once what is under way has ended."""
         return controls.pause(self.store, run_id, controls.who(by))
 
     def cancel(self, run_id: str, *, by: str | None = None) -> Run:
+        """Call a run off, with its sub-agents."""
         return controls.cancel(self.store, run_id, controls.who(by))
 
     def send(self, run_id: str, message: Any, *, message_id: str | None = None, by: str | None = None) -> Run:
@@ -251,13 +268,13 @@ class Runs:
         """Have the workers resume a run."""
 
         def choose(run: Run[Any], live: bool) -> builtins.list[ev.Control]:
-            if run.agent is None or run.parent or run.books.redacted:
+            if run.agent is None or run.parent or run.origin.redacted:
                 raise InvalidInput(
                     f"Workers take only a named agent's own, unredacted runs, and {run_id!r} is not one."
                 )
             return [] if live else [ev.Requeued(by=controls.who(by))]
 
-        return records.amend(self.store, run_id, choose)
+        return amend(self.store, run_id, choose)
 
     # Copying
 
@@ -271,91 +288,49 @@ class Runs:
     ) -> Run:
         """A new run from the first `step` model calls. `results` replaces that step's results, by call id."""
         new_id = inputs.new_run_id() if new_id is None else inputs.checked_name("A run id", new_id)
-        return forking.fork(self.store, records.settled(self.store, run_id), step, new_id, results or {})
+        return fork.fork(self.store, settled(self.store, run_id), step, new_id, results or {})
 
-    def export(self, run_id: str, path: portable.PathLike, *, redact: bool | Rule | Iterable[Rule] = True) -> None:
+    def export(self, run_id: str, path: PathLike, *, redact: bool | Rule | Iterable[Rule] = True) -> None:
         """Write a run to one file. `redact` adds patterns or functions to the masking; `False` turns it off."""
-        portable.export(self.store, run_id, path, self._mask(redact))
+        export.export(self.store, run_id, path, self._mask(redact))
 
     def export_lines(self, run_id: str, *, redact: bool | Rule | Iterable[Rule] = True) -> Iterator[bytes]:
         """The same as `export` writes, a line at a time."""
-        return portable.lines(self.store, run_id, self._mask(redact))
+        return export.lines(self.store, run_id, self._mask(redact))
 
     def _mask(self, redact: bool | Rule | Iterable[Rule]) -> Callable[[str], str] | None:
         return None if redact is False else masker(() if redact is True else redact, self.secrets())
 
-    def load(self, path: portable.PathLike) -> Run:
-        return portable.load(self.store, path)
+    def load(self, path: PathLike) -> Run:
+        """Bring an export into the store. An unfinished run arrives paused, with no approvals."""
+        return load.load(self.store, path)
 
     # Housekeeping
 
     def delete(self, run_id: str) -> None:
         """Remove a run and its sub-agents, and free the id."""
-        records.settled(self.store, run_id)
-        if not self.store.read(lambda tables: bool(tables.head(run_id)) or tables.was_pruned(run_id), False):
-            raise records.not_found(self.store, run_id)
-
-        def remove(tables: Connection) -> None:
-            if parent := (tables.row(run_id) or {}).get("parent"):
-                # Its parent would start it afresh, and repeat what it had done.
-                raise InvalidInput(f"Run {run_id!r} is a sub-agent of {parent!r}. Delete that run instead.")
-            if not self._remove(tables, run_id, remember=False):
-                raise RunBusy(f"Run {run_id!r} is being driven. Cancel it, then delete it.")
-
-        self.store.write(remove)
-        self.store.read(lambda tables: tables.scrub(), None)
+        housekeeping.delete(self.store, run_id)
 
     def prune(self, *, older_than: timedelta | datetime) -> builtins.list[str]:
         """Remove the finished and cancelled runs that were last touched before then. Their ids stay taken.
 
         A run with an unread note is kept.
         """
-        cutoff = inputs.moment_ago(older_than)
-        found: builtins.list[str] = self.store.read(lambda tables: tables.prunable(cutoff), [])
-        removed: builtins.list[str] = []
+        return housekeeping.prune(self.store, inputs.moment_ago(older_than))
 
-        def remove(tables: Connection) -> builtins.list[str]:
-            # Asked again under the lock, since someone may have taken a run up meanwhile.
-            still = [i for i in batch if tables.head(i, lock=True) and tables.prunable(cutoff, i)]
-            return [run_id for run_id in still if self._remove(tables, run_id, remember=True)]
-
-        for start in range(0, len(found), PRUNE_BATCH):
-            batch = [run_id for run_id in found[start : start + PRUNE_BATCH] if not self._awaits_reading(run_id)]
-            removed += self.store.write(remove)
-        self.store.read(lambda tables: tables.scrub(), None)
-        return removed
-
-    def _awaits_reading(self, run_id: str) -> bool:
-        """Whether a note waits in it. One that is sent later makes the run too recent to prune."""
-        try:
-            return records.Reading(self.store, run_id).run.books.has_news
-        except (RunNotFound, StoreError):
-            return False
-
-    def _remove(self, tables: Connection, run_id: str, remember: bool) -> bool:
-        family = tables.family(run_id)
-        for member in family:
-            head = tables.head(member, lock=True)
-            if head and self.store.is_live(tables, member, head.owner):
-                return False
-        for member in family:
-            tables.remove(member, remember and member == run_id)
-        return True
-
-    def backup(self, path: portable.PathLike) -> None:
+    def backup(self, path: PathLike) -> None:
         """Write a SQLite store, even while it is in use, to one new file that is itself a store."""
         backup.write(self.store, path)
 
     def reindex(self) -> builtins.list[StoreError]:
-        """Rebuild the `runs` table from the journals. Returns an error for each run that cannot be read."""
-        return records.reindex(self.store)
+        """Rebuild the `runs` table and the snapshots from the journals. Returns why any run cannot be read."""
+        return housekeeping.reindex(self.store)
 
 
 def _checked_input(run: Run[Any], call: Call, given: Any) -> Json:
-    definition = next((tool for tool in run.setup.tools if tool.get("name") == call.name), {})
     try:
         edited: Json = plain(given)
-        problem = problem_with(definition, edited)
+        problem = problem_with(run.setup.definition_of(call.name), edited)
     except ValueError as error:
         problem = str(error)
     if problem:

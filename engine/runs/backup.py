@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...states.errors import InvalidInput, StoreError
 from ..store import Store
-from ..store.base import Connection
+from ..store.connection import Connection
 from .export import PathLike
 
 

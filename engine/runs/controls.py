@@ -6,16 +6,18 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from ...states import events as ev
+from ...states.call import Call
 from ...states.errors import InvalidDecision, InvalidInput, RunNotFound
-from ...states.readiness import UNTIL_RESUMED, can_go_on, is_outage
-from ...states.run import Call, Content, Json, Run
+from ...states.history import Content, Json
+from ...states.readiness import UNTIL_RESUMED, is_due, is_outage, needs
+from ...states.run import Run
 from ...states.table import FINISHED, PAUSED
-from ..driver.follow_ups import place_of_id
-from ..journal.reader import Reading, amend
+from ..journal.append import amend
+from ..journal.reader import Reading
 from ..store import Store
 
 Waiting = Literal["gated", "in-doubt"]
-STANDINGS = {
+NOT_WAITING = {
     "gated": "is waiting for approval; approve or deny it",
     "in-doubt": "is in doubt; resolve it",
     "started": "is running",
@@ -62,7 +64,7 @@ def decide(
                 orphaned = call.status == "started" and not live and not call.child
                 status = "in-doubt" if orphaned else call.status
                 if status != waiting:
-                    raise InvalidDecision(f"Call {call_id!r} of run {run.id!r} {STANDINGS[status]}.")
+                    raise InvalidDecision(f"Call {call_id!r} of run {run.id!r} {NOT_WAITING[status]}.")
                 return [make(run, call)]
         pending = ", ".join(repr(call.id) for call in run.pending) or "none"
         raise InvalidDecision(
@@ -90,7 +92,8 @@ def tell_ancestors(store: Store, child: Run[Any]) -> Run[Any]:
 
 def unread_around(store: Store, run: Run[Any]) -> list[str]:
     """The unread messages that bear on a run's calls: its own, its sub-agents' and its ancestors'."""
-    notes, member = _unread_below(store, run), run
+    notes = _unread_below(store, run)
+    member = run
     while member.parent:
         member = Reading(store, member.parent).run
         notes = member.unread + notes
@@ -108,8 +111,6 @@ def _unread_below(store: Store, run: Run[Any]) -> list[str]:
 
 def send(store: Store, run_id: str, message: Content, message_id: str | None, by: str | None) -> Run[Any]:
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
-        if place_of_id(run, message_id) is not None:
-            return []
         return [ev.Noted(message=message, message_id=message_id, held=_stays_held(run), by=by)]
 
     run = amend(store, run_id, choose)
@@ -122,12 +123,12 @@ def set_limits(store: Store, run_id: str, changes: Json, by: str | None) -> Run[
 
 def _stays_held(run: Run[Any]) -> bool | None:
     """Only a resume or a requeue ends a pause."""
-    return run.books.held or None
+    return run.steering.held or None
 
 
 def pause(store: Store, run_id: str, by: str | None) -> Run[Any]:
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
-        can_move = can_go_on(run) or is_outage(run) or (run.state == PAUSED and run.reason not in UNTIL_RESUMED)
+        can_move = is_due(run) or is_outage(run) or (run.state == PAUSED and run.reason not in UNTIL_RESUMED)
         return [ev.PauseRequested(by=by)] if can_move else []
 
     return amend(store, run_id, choose)
@@ -135,10 +136,10 @@ def pause(store: Store, run_id: str, by: str | None) -> Run[Any]:
 
 def cancel(store: Store, run_id: str, by: str | None, unless_finished: bool = False) -> Run[Any]:
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
-        is_over = (run.state == FINISHED or run.reason == "cancelled") and not run.books.has_news
+        is_over = needs(run) == "message" and run.reason != "refusal"
         if is_over and run.state == FINISHED and not unless_finished:
             raise InvalidDecision(f"Run {run.id!r} has finished, so there is nothing to cancel.")
-        return [] if is_over else [ev.CancelRequested(by=by, withdrawn=len(run.books.inbox) or None)]
+        return [] if is_over else [ev.CancelRequested(by=by, withdrawn=len(run.inbox.queued) or None)]
 
     run = amend(store, run_id, choose)
     cancel_children(store, run_id, by)

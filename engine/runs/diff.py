@@ -9,8 +9,9 @@ from itertools import zip_longest
 from typing import Any
 
 from ...states import events as ev
-from ...states.history import THINKING, describe
-from ...states.run import Call, Content, Setup
+from ...states.call import Call
+from ...states.history import THINKING, Content, describe
+from ...states.run_state import Setup
 from ...tools.values import inert
 from ..journal.reader import moments
 from ..redaction import matches
@@ -72,7 +73,7 @@ class Parting:
     difference: Difference
 
 
-def _story(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
+def _happenings(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
     """What a run said and did, without the ids, times and signatures that always differ."""
     calls: list[Call] = []
     replaced: dict[int, Content] = {}
@@ -84,7 +85,8 @@ def _story(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
                 yield step, f"result of {call.name}", error + _comparable(result["content"])
 
     for moment, run in moments(events):
-        event, step = moment.event, run.steps
+        event = moment.event
+        step = run.steps
         if isinstance(event, ev.Started | ev.Adopted):
             yield step, "set-up", as_sent(event.setup)
         if isinstance(event, ev.Started):
@@ -97,7 +99,8 @@ def _story(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
             yield from results(step - 1)
             said = [describe(block) for block in event.message["content"] if block["type"] not in THINKING]
             yield step, "reply", "\n".join([*said, f"[{event.message.get('stop_reason')}]"])
-            calls, replaced = run.calls, {}
+            calls = run.calls
+            replaced = {}
     yield from results(run.steps)
     yield run.steps, "ending", " ".join(filter(None, (run.state, run.reason)))
 
@@ -108,7 +111,7 @@ def _comparable(content: Content) -> str:
 
 def parting(first: Iterable[ev.Event], second: Iterable[ev.Event]) -> Parting | None:
     """Where two runs first differ."""
-    for old, new in zip_longest(_story(first), _story(second), fillvalue=(0, "", ABSENT)):
+    for old, new in zip_longest(_happenings(first), _happenings(second), fillvalue=(0, "", ABSENT)):
         where = (
             old[1]
             if old[1] == new[1]

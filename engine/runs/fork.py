@@ -7,18 +7,23 @@ from typing import Any
 
 from ...states import events as ev
 from ...states.errors import InvalidInput
-from ...states.run import Content, Run
+from ...states.history import Content
+from ...states.run import Run
 from ..inputs import checked_result
-from ..journal.reader import insert, read_events, stamped, taken, to_entries
+from ..journal.append import extended, insert, taken
+from ..journal.reader import Pages
+from ..journal.rows import to_entries
 from ..store import Store
 from .timeline import trace_of, up_to_step
 
 
 def fork(store: Store, run_id: str, step: int | None, new_id: str, results: Mapping[str, Any]) -> Run[Any]:
-    events = list(read_events(store, run_id))
+    events = list(Pages(store, run_id))
     kept = list(up_to_step(events, step))
-    whole, before = trace_of(events), trace_of(kept)
-    run, last = before.run, {call.id: call for call in before.calls if call.step == before.run.steps}
+    whole = trace_of(events)
+    before = trace_of(kept)
+    run = before.run
+    last = {call.id: call for call in before.calls if call.step == before.run.steps}
     begun = {(call.step, call.position) for call in before.calls if call.ran}
     effects = [
         {"step": call.step, "id": call.id, "name": call.name, "input": call.input}
@@ -34,7 +39,7 @@ def fork(store: Store, run_id: str, step: int | None, new_id: str, results: Mapp
         replaced[last[call_id].position] = checked_result(value, run, last[call_id].position, len(last))[0]
     forked = ev.Forked(run_id=new_id, nonce=secrets.token_hex(12), effects=effects, results=replaced or None)
     # The copied calls are left out of the statistics, where the original already has them.
-    run, entries = to_entries([*kept, *stamped([forked])], measured=False)
+    run, entries = to_entries(extended(kept, [forked]), measured=False)
     if not store.write(partial(insert, run, entries)):
         raise taken(store, new_id)
     return run

@@ -12,7 +12,7 @@ from ...states import history
 from ...states.errors import InvalidInput
 from ...tools.definition import ToolContext, tool
 from ..journal.codec import parse
-from ..journal.reader import read_events
+from ..journal.reader import Pages
 from ..store import Store
 
 PAGE_CHARS = 20_000
@@ -28,7 +28,7 @@ def find_in(events: Iterable[ev.Event], run_id: str, call: str) -> str:
     ids: list[str] = []
     for event in events:
         if isinstance(event, ev.Replied):
-            ids = [block["id"] for block in history.to_echo(event.message["content"]) if block["type"] == "tool_use"]
+            ids = [block["id"] for block in history.client_calls(event.kept)]
         elif isinstance(event, ev.Outcome) and call in (
             f"{event.step}.{event.position}",
             *ids[event.position :][:1],
@@ -43,7 +43,7 @@ def find(store: Store, run_id: str, call: str) -> str:
     if place := PLACE.fullmatch(call):
         bodies: list[str] = store.read(lambda tables: tables.bodies_of_step(run_id, int(place[1])), [])
         return find_in(map(parse, bodies), run_id, call)
-    return find_in(read_events(store, run_id), run_id, call)
+    return find_in(Pages(store, run_id), run_id, call)
 
 
 @tool(idempotent=True)

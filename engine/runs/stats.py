@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...states import events as ev
 from ...states.history import describe_all
@@ -27,6 +27,8 @@ class _Sample(NamedTuple):
 
 @dataclass
 class Figures:
+    """How a tool's calls went over some stretch of time."""
+
     calls: int
     errors: int
     """Timeouts included."""
@@ -38,6 +40,8 @@ class Figures:
 
 @dataclass
 class ToolStats(Figures):
+    """One tool over the whole window."""
+
     name: str
     last_error: str | None
     last_error_run: str | None
@@ -50,6 +54,8 @@ class ToolStats(Figures):
 
 @dataclass
 class AgentStats:
+    """What one agent's runs used in the window."""
+
     name: str | None
     runs: Counter[str] = field(default_factory=Counter)
     """The runs that were active in the window, by their present state."""
@@ -60,6 +66,8 @@ class AgentStats:
 
 @dataclass
 class Stats:
+    """What `Runs.stats` returns. The window is in Unix time."""
+
     since: float
     until: float
     tools: list[ToolStats]
@@ -82,7 +90,8 @@ def _turn_for_the_worse(samples: list[_Sample]) -> tuple[float | None, float | N
     sums = list(accumulate((fail - mean for fail in failed[:-1]), initial=0.0))
     split = sums.index(min(sums))
     errors = sum(failed[split:])
-    before, after = sum(failed[:split]) / (split or 1), errors / (len(failed) - split)
+    before = sum(failed[:split]) / (split or 1)
+    after = errors / (len(failed) - split)
     latest = failed[-NOTABLE_ERRORS * 3 :]
     if errors >= NOTABLE_ERRORS and after - before >= NOTABLE_RISE and any(latest) and (split or after > 0.5):
         return samples[split].at, after
@@ -91,10 +100,12 @@ def _turn_for_the_worse(samples: list[_Sample]) -> tuple[float | None, float | N
 
 def _error_text(tables: Tables, sample: _Sample) -> str | None:
     try:
-        event: Any = parse(tables.bodies(sample.run, sample.seq - 1, 1)[0][1])
-        return describe_all(event.content if isinstance(event, ev.CallEnded) else event.error)[:500]
-    except (ValueError, IndexError, AttributeError):  # One damaged or deleted run must not hide the rest.
+        event = parse(tables.bodies(sample.run, sample.seq - 1, 1)[0][1])
+    except (ValueError, IndexError):  # One damaged or deleted run must not hide the rest.
         return None
+    if isinstance(event, ev.CallRefused | ev.CallDoubted):
+        return event.error[:500]
+    return describe_all(event.content)[:500] if isinstance(event, ev.Outcome) else None
 
 
 def _tool(tables: Tables, name: str, samples: list[_Sample], since: float, until: float) -> ToolStats:

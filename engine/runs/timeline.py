@@ -5,29 +5,38 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...states import events as ev
+from ...states.call import Call
 from ...states.errors import InvalidInput
-from ...states.run import Call, Content, Run
+from ...states.fold import Moment
+from ...states.history import Content
+from ...states.run import Run
 from ...states.table import AWAITING, State
-from ..journal.reader import Moment, moments
+from ..journal.reader import moments
 
 
 @dataclass(slots=True)
 class CallRecord:
+    """One call that the model made, and what came of it."""
+
     step: int
     position: int
     id: str
     name: str
     input: Any
     ran: bool = False
+    """Its tool was started."""
     content: Content | None = None
     is_error: bool = False
     seconds: float | None = None
     traceback: str | None = None
     child: str | None = None
+    """The id of its sub-agent's run."""
 
 
 @dataclass
 class Trace:
+    """A run with its past."""
+
     run: Run[Any]
     states: list[State] = field(default_factory=lambda: [AWAITING])
     """Each state entered, in order."""
@@ -48,11 +57,15 @@ def trace_of(events: Iterable[ev.Event]) -> Trace:
             trace.calls += [record for _, record in opened]
         elif moment.call and isinstance(event, ev.Outcome | ev.CallDoubted):
             record = opened[moment.call.position][1]
-            record.seconds, record.traceback = event.seconds, event.traceback
+            record.seconds = event.seconds
+            record.traceback = event.traceback
         for call, record in [opened[moment.call.position]] if moment.call else opened:
-            record.input, record.ran, record.child = call.input, call.attempts > 0, call.child
+            record.input = call.input
+            record.ran = call.attempts > 0
+            record.child = call.child
             if call.result:
-                record.content, record.is_error = call.result["content"], "is_error" in call.result
+                record.content = call.result["content"]
+                record.is_error = "is_error" in call.result
     if trace is None:
         raise ValueError("a journal has at least one event")
     return trace

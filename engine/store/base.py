@@ -1,71 +1,36 @@
-"""What a database must supply to be a store: connections, transactions, and a sign of life."""
+"""What a database must supply to be a store, and how reads and writes outlast a lost connection."""
 
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ...states.errors import StoreError
 from ...tools.forks import PerProcess
+from .connection import Connection, Disconnected, NoStore
 from .tables import Tables
-
-if TYPE_CHECKING:
-    from .writer import Writer
+from .writer import Writer
 
 T = TypeVar("T")
 RECONNECT_SECONDS = 60.0
 
 
-class Disconnected(StoreError):
-    """The connection failed, perhaps after its commit took effect. The work is tried again on a new one."""
-
-
-class NoStore(StoreError):
-    """There is nothing to read yet."""
-
-
-class Connection(Tables):
-    @property
-    def is_broken(self) -> bool:
-        """Whether an error has left it fit only to be closed."""
-        return False
-
-    @abstractmethod
-    def transaction(self, only_advances: bool = False) -> AbstractContextManager[object]:
-        """Commits durably on a clean exit. `only_advances` promises one call of `advance` and nothing else."""
-
-    @abstractmethod
-    def appear(self, owner: str) -> None:
-        """Be present under this token, until `Store.disappear` or the death of the process."""
-
-    def scrub(self) -> None:
-        """Clear deleted content out of the database's files, as far as it allows."""
-
-    @abstractmethod
-    def copy_to(self, path: Path) -> None:
-        """Write the whole store, as it stands at one moment, into a new file."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 class Store(ABC):
+    """A place for journals. Making one touches nothing."""
+
     name: str
     """Safe to print."""
     MAX_BORROWED = 4
     """Connections in use at once in one process, beside the writer's."""
 
     def __init__(self) -> None:
-        from .writer import Writer
-
         self._writer = PerProcess(lambda: Writer(self))
         self._slots = PerProcess(lambda: threading.Semaphore(self.MAX_BORROWED))
 
     @property
-    def writer(self) -> "Writer":
+    def writer(self) -> Writer:
         return self._writer()
 
     @abstractmethod

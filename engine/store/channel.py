@@ -13,7 +13,7 @@ from typing import IO, Any, cast
 from ...states.errors import StoreError
 from ...tools.forks import PerProcess, keep_from_children, no_fork
 from . import keeper
-from .base import Disconnected
+from .connection import Disconnected
 from .spares import Spares
 
 IDLE_SECONDS = 2.0

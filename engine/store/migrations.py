@@ -5,10 +5,22 @@ from contextlib import suppress
 
 from ...states.errors import StoreError
 from ...states.events import FORMAT
-from .base import Connection
+from .connection import Connection
 
 # An idle driver of format 1 lets go after a second.
 WAIT_SECONDS = 3.0
+# On Postgres, a process of format 1 looks at the format only once. The new names stop it from writing, and so acting.
+FROM_1_TO_2 = (
+    "DROP INDEX runs_by_phase",
+    "ALTER TABLE runs RENAME COLUMN phase TO state_group",
+    "CREATE INDEX runs_by_state ON runs (state_group, created) WHERE parent IS NULL",
+    "UPDATE events SET mark = NULL WHERE mark IS NOT NULL",
+    "DROP INDEX events_marked",
+    "ALTER TABLE events RENAME COLUMN mark TO snapshot",
+    "CREATE INDEX events_with_snapshot ON events (run, step, seq) WHERE snapshot IS NOT NULL",
+    "ALTER TABLE events ADD COLUMN message_id TEXT",
+    "CREATE INDEX events_by_message ON events (run, message_id) WHERE message_id IS NOT NULL",
+)
 
 
 class _StillDriven(Exception):
@@ -42,10 +54,14 @@ def upgrade(store_name: str, connection: Connection) -> None:
 
 
 def _from_1_to_2(connection: Connection) -> None:
-    """Every event of format 1 is also one of format 2, so the journals stay as they are."""
-    # On Postgres, a process of format 1 looks at the format only once. This stops it from writing, and so from acting.
-    connection.add_required_column("events", "format", earlier_rows=1)
-    # Asked under that change's lock, so that none can take a run in between.
+    """The journals stay as they are. `journal/format_1.py` upgrades their events as they are read."""
+    _check_not_driven(connection)  # Asked first too, since the changes would hold a driver up.
+    for statement in FROM_1_TO_2:
+        connection.execute(statement)
+    _check_not_driven(connection)  # Under those changes' locks, so that none can take a run in between.
+    connection.set_format(2)
+
+
+def _check_not_driven(connection: Connection) -> None:
     if any(map(connection.is_present, connection.owners())):
         raise _StillDriven
-    connection.set_format(2)

@@ -21,9 +21,11 @@ from ...states.errors import InvalidInput, StoreError
 from ...states.events import FORMAT
 from ...tools.forks import PerProcess, keep_from_children
 from . import migrations
-from .base import Connection, Disconnected, NoStore, Store
+from .base import Store
+from .connection import Connection, Disconnected, NoStore
+from .schema import EVENT_COLUMNS, EventRow, FencedAppend, event_rows
 from .spares import Spares
-from .tables import Advance
+from .tables import Cursor
 
 SCHEMA_NAME = "stateloop"
 SETUP_LOCK = int.from_bytes(b"stlp")
@@ -42,13 +44,14 @@ WRITER_SETTINGS = {
     "plan_cache_mode": "force_generic_plan",
     "jit": "off",
 }
-ADVANCE = """
+APPEND = """
     WITH moved AS (
         UPDATE runs r SET updated = n.updated, state = n.state, reason = n.reason, steps = n.steps,
-            tokens = n.tokens, cost = n.cost, phase = n.phase, seq = n.seq + n.count,
+            tokens = n.tokens, cost = n.cost, state_group = n.state_group, seq = n.seq + n.count,
             due = CASE WHEN n.release THEN n.due ELSE r.due END, owner = CASE WHEN NOT n.release THEN r.owner END
         FROM json_to_recordset($1) n (id text, count int, release bool, seq int, epoch int, owner text,
-            updated float8, state text, reason text, steps int, tokens bigint, cost float8, due int, phase text)
+            updated float8, state text, reason text, steps int, tokens bigint, cost float8, due int,
+            state_group text)
         WHERE r.id = n.id AND (r.seq, r.epoch, r.owner) IS NOT DISTINCT FROM (n.seq, n.epoch, n.owner)
         RETURNING r.id),
     added AS (
@@ -63,7 +66,13 @@ def _local(settings: dict[str, str]) -> str:
     return f"SELECT {composing.SQL(', ').join(calls).as_string()}"
 
 
+def _as_json(rows: Sequence[EventRow]) -> str:
+    """Any number of rows as one value."""
+    return to_json([dict(zip(EVENT_COLUMNS, row, strict=True)) for row in rows]).decode()
+
+
 class _Connection(Connection):
+    ARG = "%s"
     LOCK_ROW = " FOR UPDATE"
 
     def __init__(self, db: psycopg.Connection[Any]) -> None:
@@ -104,17 +113,15 @@ class _Connection(Connection):
         with suppress(psycopg.Error):
             self.execute("ROLLBACK")
 
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
-        return self._cursor.execute(sql.replace("?", "%s"), parameters, prepare=False)
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> Cursor:
+        return self._cursor.execute(sql, parameters, prepare=False)
 
-    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
-            start, _, marks = sql.partition(" VALUES ")
-            self.execute(f"{start} VALUES {', '.join([marks] * len(rows))}", [value for row in rows for value in row])
+    def insert_events(self, rows: Sequence[EventRow]) -> None:
+        self.execute("INSERT INTO events SELECT * FROM json_populate_recordset(NULL::events, %s)", (_as_json(rows),))
 
     @contextmanager
-    def transaction(self, only_advances: bool = False) -> Iterator[None]:
-        self._in_transaction = not only_advances  # Otherwise `advance` commits in its one trip.
+    def transaction(self, only_fenced: bool = False) -> Iterator[None]:
+        self._in_transaction = not only_fenced  # Otherwise `append_fenced` commits in its one trip.
         try:
             yield
             if self._in_transaction:
@@ -128,20 +135,15 @@ class _Connection(Connection):
         finally:
             self._in_transaction = False
 
-    def advance(self, batch: Sequence[Advance]) -> set[str]:
+    def append_fenced(self, batch: Sequence[FencedAppend]) -> set[str]:
         """One statement, and so one round trip, however many runs are in the batch."""
         heads = [
-            {"id": run_id, "count": len(entries), "release": release} | head._asdict() | standing._asdict()
-            for run_id, head, standing, entries, release in batch
+            {"id": run_id, "count": len(entries), "release": release} | head._asdict() | tally._asdict()
+            for run_id, head, tally, entries, release in batch
         ]
-        rows = [
-            {"run": item.run_id, "seq": seq} | entry._asdict()
-            for item in batch
-            for seq, entry in enumerate(item.entries, item.head.seq + 1)
-        ]
+        rows = [row for item in batch for row in event_rows(item.run_id, item.head.seq, item.entries)]
         commit = "" if self._in_transaction else f"; {self._commit}"
-        arguments = (to_json(heads).decode(), to_json(rows).decode())
-        done = self.execute(f"EXECUTE advance_{self._owner}(?, ?){commit}", arguments)
+        done = self.execute(f"EXECUTE append_{self._owner}(%s, %s){commit}", (to_json(heads).decode(), _as_json(rows)))
         return {run_id for (run_id,) in done.fetchall()}
 
     def lengths(self, owner: str) -> dict[str, int]:
@@ -156,15 +158,11 @@ class _Connection(Connection):
         self._owner = owner
         self.execute(f"PREPARE configure_{owner} AS {_local(settings)}")
         self._configure = f"EXECUTE configure_{owner}"
-        self.execute(f"{self._configure}; PREPARE advance_{owner} (json, json) AS {ADVANCE}")
-        self.execute("SELECT pg_advisory_lock(?)", (int(owner, 16),))
+        self.execute(f"{self._configure}; PREPARE append_{owner} (json, json) AS {APPEND}")
+        self.execute("SELECT pg_advisory_lock(%s)", (int(owner, 16),))
 
     def is_present(self, owner: str) -> bool:
-        return not self.execute("SELECT pg_try_advisory_xact_lock_shared(?)", (int(owner, 16),)).fetchone()[0]
-
-    def add_required_column(self, table: str, column: str, earlier_rows: int) -> None:
-        super().add_required_column(table, column, earlier_rows)
-        self.execute(f"ALTER TABLE {table} ALTER COLUMN {column} DROP DEFAULT")
+        return not self.execute("SELECT pg_try_advisory_xact_lock_shared(%s)", (int(owner, 16),)).fetchone()[0]
 
     def copy_to(self, path: Path) -> None:
         raise InvalidInput(f"A Postgres store is backed up with its own tools: pg_dump --schema {SCHEMA_NAME}.")
@@ -173,8 +171,8 @@ class _Connection(Connection):
         # If this fails, the connection closes inside a transaction, and PgBouncer then closes its own as well.
         with suppress(psycopg.Error):
             if owner := self._owner:
-                self.execute(f"DEALLOCATE configure_{owner}; DEALLOCATE advance_{owner}")
-                self.execute("SELECT pg_advisory_unlock(?)", (int(owner, 16),))
+                self.execute(f"DEALLOCATE configure_{owner}; DEALLOCATE append_{owner}")
+                self.execute("SELECT pg_advisory_unlock(%s)", (int(owner, 16),))
             if self._db.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                 self.execute("ROLLBACK")
         self._db.close()
@@ -248,23 +246,24 @@ class PostgresStore(Store):
     def _begin(self, connection: _Connection, create: bool) -> None:
         self._reached = True
         connection.begin()
+        connection.format = FORMAT
         if not self._is_ready:
             self._prepare(connection, create)
 
     def _prepare(self, connection: _Connection, create: bool) -> None:
         def tables() -> list[str]:
-            sql = "SELECT tablename FROM pg_tables WHERE schemaname = ?"
+            sql = "SELECT tablename FROM pg_tables WHERE schemaname = %s"
             return [name for (name,) in connection.execute(sql, (SCHEMA_NAME,)).fetchall()]
 
         if not tables():
             if not create:
                 raise NoStore
             with connection.transaction():
-                connection.execute("SELECT pg_advisory_xact_lock(?)", (SETUP_LOCK,))
+                connection.execute("SELECT pg_advisory_xact_lock(%s)", (SETUP_LOCK,))
                 if not tables():  # Another process may have been first.
                     # IF NOT EXISTS would need the right to create schemas even where one is provided.
                     if not connection.execute(
-                        "SELECT 1 FROM pg_namespace WHERE nspname = ?", (SCHEMA_NAME,)
+                        "SELECT 1 FROM pg_namespace WHERE nspname = %s", (SCHEMA_NAME,)
                     ).fetchone():
                         connection.execute(f"CREATE SCHEMA {SCHEMA_NAME}")
                     connection.create_schema()
@@ -275,6 +274,7 @@ class PostgresStore(Store):
         if create and found < FORMAT:
             migrations.upgrade(self.name, connection)
         self._is_ready = create or found == FORMAT
+        connection.format = FORMAT if create else found
 
     def translate(self, error: Exception) -> Exception:
         if not isinstance(error, psycopg.Error):

@@ -15,9 +15,11 @@ from ...states.errors import StoreError
 from ...states.events import FORMAT
 from ...tools.forks import PerProcess
 from . import keeper, migrations, presence
-from .base import Connection, Disconnected, NoStore, Store
+from .base import Store
 from .channel import Channel
-from .tables import Advance, Statement, statements_for
+from .connection import Connection, Disconnected, NoStore
+from .schema import EVENT_COLUMNS, EventRow, FencedAppend, event_rows
+from .tables import Cursor
 
 APPLICATION_ID = int.from_bytes(b"stlp")
 BUSY_SECONDS = 60.0
@@ -30,6 +32,14 @@ SETTINGS = (
     "PRAGMA page_size = 2048",
     "PRAGMA wal_autocheckpoint = 400",
 )
+INSERT_EVENT = f"INSERT INTO events ({', '.join(EVENT_COLUMNS)}) SELECT {', '.join('?' * len(EVENT_COLUMNS))}"
+FENCE = "WHERE id = ? AND seq = ? AND epoch = ? AND owner = ?"
+INSERT_FENCED = f"{INSERT_EVENT} FROM runs {FENCE}"
+SET_TOTALS = "UPDATE runs SET seq = ?, updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?"
+# Setting a column rewrites its index even if the value is the same, so these wait until the driver lets go.
+SET_RELEASED = f"{SET_TOTALS}, due = ?, state_group = ?, owner = NULL"
+
+Statement = tuple[str, Sequence[object]]
 BEGIN: Statement = ("BEGIN IMMEDIATE", ())
 COMMIT: Statement = ("COMMIT", ())
 WAYS_ON = {
@@ -52,6 +62,16 @@ def _plain(values: Sequence[Any]) -> list[Any]:
     return [str.__str__(value) if isinstance(value, str) else value for value in values]
 
 
+def _statements_for(append: FencedAppend) -> list[Statement]:
+    """They need no answer in between. The last changes a row if the append took effect."""
+    run_id, head, tally, entries, release = append
+    fence = (run_id, *head)
+    inserts = [(INSERT_FENCED, (*row, *fence)) for row in event_rows(run_id, head.seq, entries)]
+    sql = SET_RELEASED if release else SET_TOTALS
+    values = tally if release else tally[:-2]
+    return [*inserts, (f"{sql} {FENCE}", (head.seq + len(entries), *values, *fence))]
+
+
 class _Cursor(NamedTuple):
     rows: list[Any]
     rowcount: int
@@ -66,21 +86,22 @@ class _Cursor(NamedTuple):
 class _Connection(Connection):
     """Statements go in batches, since each batch is a trip to the keeper."""
 
+    ARG = "?"
     _in_transaction = False
 
     @abstractmethod
     def run(self, statements: Sequence[Statement]) -> list[tuple[list[Any], int]]:
         """As `keeper.execute`."""
 
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> Cursor:
         return _Cursor(*self.run([(sql, _plain(parameters))])[0])
 
-    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        self.run([(sql, _plain(row)) for row in rows])
+    def insert_events(self, rows: Sequence[EventRow]) -> None:
+        self.run([(INSERT_EVENT, _plain(row)) for row in rows])
 
     @contextmanager
-    def transaction(self, only_advances: bool = False) -> Iterator[None]:
-        if only_advances:  # `advance` begins and commits in its one trip.
+    def transaction(self, only_fenced: bool = False) -> Iterator[None]:
+        if only_fenced:  # `append_fenced` begins and commits in its one trip.
             yield
             return
         self.run([BEGIN])
@@ -96,11 +117,11 @@ class _Connection(Connection):
         finally:
             self._in_transaction = False
 
-    def advance(self, batch: Sequence[Advance]) -> set[str]:
+    def append_fenced(self, batch: Sequence[FencedAppend]) -> set[str]:
         statements = [] if self._in_transaction else [BEGIN]
         last_of: dict[str, int] = {}
         for item in batch:
-            statements += statements_for(item)
+            statements += _statements_for(item)
             last_of[item.run_id] = len(statements) - 1
         answers = self.run(statements if self._in_transaction else [*statements, COMMIT])
         return {run_id for run_id, index in last_of.items() if answers[index][1]}
@@ -124,7 +145,6 @@ class _FileConnection(_Connection):
     def __init__(self, store: "SqliteStore") -> None:
         self._store = store
         self._channel = Channel.take()
-        self._format = FORMAT
         self._inode = 0
         self._log: str | None = None
 
@@ -138,7 +158,7 @@ class _FileConnection(_Connection):
             raise StoreError(f"{store.name} is another program's database. Choose another path for the store.")
         if version:
             migrations.check_format(store.name, version)
-            self._format = version
+            self.format = version
         elif not create:
             raise NoStore
         if create:
@@ -150,7 +170,7 @@ class _FileConnection(_Connection):
             self.create_tables()
         elif version < FORMAT:
             migrations.upgrade(self._store.name, self)
-            self._format = FORMAT
+            self.format = FORMAT
         if is_logged:
             self.execute("PRAGMA user_version")  # The log is there from the first read until this closes.
             self._log = str(self._store.beside("wal"))
@@ -191,7 +211,7 @@ class _FileConnection(_Connection):
 
     def is_present(self, owner: str) -> bool:
         file = self._store.beside("drivers") / owner
-        return presence.is_held(file) or (self._format == 1 and presence.is_held_in_format_1(file))
+        return presence.is_held(file) or (self.format == 1 and presence.is_held_in_format_1(file))
 
     def scrub(self) -> None:
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -270,8 +290,8 @@ class _MemoryConnection(_Connection):
             return keeper.execute(self._db, statements)
 
     @contextmanager
-    def transaction(self, only_advances: bool = False) -> Iterator[None]:
-        with self._lock, super().transaction(only_advances):
+    def transaction(self, only_fenced: bool = False) -> Iterator[None]:
+        with self._lock, super().transaction(only_fenced):
             yield
 
     def appear(self, owner: str) -> None:

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, Protocol
 from ...states.errors import StateloopError, StoreError
 from ...tools.forks import PerProcess, this_process
 from ...tools.threads import post, settle
-from .base import Connection, Store
-from .tables import Advance
+from .connection import Connection
+from .schema import FencedAppend
 
 WATCH_SECONDS = 0.25
 IDLE_SECONDS = 1.0
@@ -34,11 +34,25 @@ Done = Callable[[Any, BaseException | None], object]
 
 
 class Job(NamedTuple):
-    change: Change | Advance
+    change: Change | FencedAppend
     """It may run twice, and must raise its refusals before it writes."""
     done: Done
     creates: bool = False
     """It starts a run, so it may start the store too."""
+
+
+class Database(Protocol):
+    """What the writer needs of its `Store`."""
+
+    def exists(self) -> bool: ...
+
+    def connect(self, create: bool) -> Connection: ...
+
+    def persist(self, work: Callable[[], Any]) -> Any: ...
+
+    def disappear(self, owner: str) -> None: ...
+
+    def vanished(self) -> StoreError: ...
 
 
 class Holder(Protocol):
@@ -58,10 +72,11 @@ _running: PerProcess[set["Writer"]] = PerProcess(set)
 
 
 class Writer:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Database) -> None:
         self._store = store
         self._process = this_process()
         self.owner: str | None = None
+        """The token under which this process owns runs."""
         self.held: dict[str, Holder] = {}
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -94,7 +109,7 @@ class Writer:
         """For a held run."""
         self._jobs.put(job)
 
-    def ask(self, change: Change | Advance, creates: bool = False) -> "asyncio.Future[Any]":
+    def ask(self, change: Change | FencedAppend, creates: bool = False) -> "asyncio.Future[Any]":
         """`submit`, for a coroutine. A lone run waits here for a quick commit, which saves waking its loop."""
         loop = asyncio.get_running_loop()
         future = loop.create_future()
@@ -158,8 +173,10 @@ class Writer:
         with self._lock:
             if self.held or not self._jobs.empty():
                 return False
-            connection, owner = self._connection, self.owner
-            self._connection = self._thread = None
+            connection = self._connection
+            owner = self.owner
+            self._connection = None
+            self._thread = None
             self._is_needed = False
             _running().discard(self)
         # Outside the lock: closing can wait for the disk.
@@ -197,11 +214,11 @@ class Writer:
 
     def _commit(self, jobs: list[Job]) -> None:
         def together(connection: Connection) -> list[tuple[Any, BaseException | None]]:
-            advances = [job.change for job in jobs if isinstance(job.change, Advance)]
-            with connection.transaction(only_advances=len(advances) == len(jobs)):
-                done = connection.advance(advances) if advances else set()
+            appends = [job.change for job in jobs if isinstance(job.change, FencedAppend)]
+            with connection.transaction(only_fenced=len(appends) == len(jobs)):
+                done = connection.append_fenced(appends) if appends else set()
                 return [
-                    (change.run_id in done, None) if isinstance(change, Advance) else _outcome(change, connection)
+                    (change.run_id in done, None) if isinstance(change, FencedAppend) else _outcome(change, connection)
                     for change, _, _ in jobs
                 ]
 

@@ -5,6 +5,7 @@ from .engine.driver.updates import CallEnded, CallStarted, Discard, StateChanged
 from .engine.runs.api import RunInfo, Runs
 from .engine.runs.originals import read_result
 from .engine.runs.timeline import Trace
+from .states.call import Pending
 from .states.errors import (
     AgentMismatch,
     IllegalTransition,
@@ -22,8 +23,9 @@ from .states.errors import (
     ToolMismatch,
 )
 from .states.limits import Limits
-from .states.run import Pending, Run, Usage
+from .states.run import Run
 from .states.table import State
+from .states.usage import Usage
 from .tools import OutcomeUnknown, Tool, ToolContext, tool
 
 __all__ = [

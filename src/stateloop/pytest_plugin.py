@@ -34,8 +34,8 @@ def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
     def use(agent: Any, prompt: Any, *, then: Any = None, redact: Any = True, **options: Any) -> Any:
         from .engine.driver import sync
         from .engine.inputs import checked_content
-        from .engine.replay.tape import replay
-        from .engine.runs import export
+        from .engine.replay.replay import replay
+        from .engine.runs.recording import read_export
         from .engine.runs.timeline import trace_of
 
         number = next(uses)
@@ -53,8 +53,8 @@ def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
             command = f"pytest --stateloop-record {shlex.quote(request.node.nodeid)}"
             pytest.fail(f"There is no recording {path}. Make it with: {command}", pytrace=False)
         content = checked_content("The prompt", prompt)
-        run = sync.call(replay(agent.spec, agent.runs.store, path, prompt=content, **options))
-        trace = trace_of(export.read(path).events)
+        run = sync.call(replay(agent.config, agent.runs.store, path, prompt=content, **options))
+        trace = trace_of(read_export(path).events)
         trace.run = run
         return trace
 

@@ -17,14 +17,14 @@ def chat(
     store: Store = None,
 ) -> None:
     """Hold a saved conversation. Leave with Ctrl-D or /quit."""
-    from ..display.progress import Progress
+    from ..display.progress import RunDisplay
     from ..display.terminal import DIM, ask, note
     from ..engine.inputs import new_run_id
     from .common.agents import check_built_in_fits, choose_agent, commands_for
 
     agent = choose_agent(app, store, model, folder, mcp)
     commands = commands_for(agent, app, folder, mcp)
-    progress = Progress(agent, commands, asks=True, chatting=True)
+    progress = RunDisplay(agent, commands, asks=True, chatting=True)
     run_id = run_id or new_run_id()
     begun = True
     try:

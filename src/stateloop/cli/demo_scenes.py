@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..display.commands import Commands
-from ..display.progress import Progress
+from ..display.progress import RunDisplay
 from ..display.terminal import note, say
 from ..engine.agent import Agent
 from ..engine.inputs import new_run_id
@@ -71,7 +71,7 @@ def _refunder(store: str, ledger: Path) -> Agent:
 
 
 def _drive(agent: Agent, prompt: str | None, run_id: str, limits: Limits | None = None) -> None:
-    progress = Progress(agent, Commands(agent.runs.store), asks=False, explains=False)
+    progress = RunDisplay(agent, Commands(agent.runs.store), asks=False, explains=False)
     progress.drive(agent.stream(prompt, run_id=run_id, limits=limits))
 
 

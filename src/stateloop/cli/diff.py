@@ -15,11 +15,11 @@ def diff(
 ) -> None:
     """Show where two runs part. Exits with 1 if they do."""
     from ..display.terminal import say, say_json
-    from ..engine.runs import export
     from ..engine.runs.diff import parting
+    from ..engine.runs.recording import find_recording
 
     runs = runs_in(store)
-    found = parting(*[export.find(runs.store, name).events for name in (first, second)])
+    found = parting(*[find_recording(runs.store, name).events for name in (first, second)])
     if as_json:
         say_json(found)
     elif found:

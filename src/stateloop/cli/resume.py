@@ -24,7 +24,7 @@ from .common.options import (
 )
 
 if TYPE_CHECKING:
-    from ..display.progress import Progress
+    from ..display.progress import RunDisplay
     from ..engine.agent import ResumeOptions
 
 
@@ -51,7 +51,7 @@ def resume(
     """Carry a run on from its journal."""
     import asyncio
 
-    from ..display.progress import Progress
+    from ..display.progress import RunDisplay
     from ..engine.driver import sync
     from .common.agents import check_built_in_fits, choose_agent, commands_for
 
@@ -61,7 +61,7 @@ def resume(
         raise InvalidInput("A run stays on its saved model. Add --adopt to move it.")
     limits = limits_from(locals())
     agent = choose_agent(app, store, model, folder, mcp)
-    progress = Progress(agent, commands_for(agent, app, folder, mcp), as_json)
+    progress = RunDisplay(agent, commands_for(agent, app, folder, mcp), as_json)
 
     options: ResumeOptions = {
         "message": message,
@@ -80,7 +80,7 @@ def resume(
     raise Exit(carry_on(run_id) if run_id is not None else _resume_all(progress, carry_on))
 
 
-def _resume_all(progress: "Progress", carry_on: Callable[[str], int]) -> int:
+def _resume_all(progress: "RunDisplay", carry_on: Callable[[str], int]) -> int:
     from ..display.formats import plural
     from ..display.terminal import note
     from ..states.table import WORKING

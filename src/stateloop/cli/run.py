@@ -39,10 +39,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Start a run. With no --app, the agent has a calculator."""
-    from ..display.progress import Progress
+    from ..display.progress import RunDisplay
     from .common.agents import choose_agent, commands_for
 
     limits = limits_from(locals())
     agent = choose_agent(app, store, model, folder, mcp)
-    progress = Progress(agent, commands_for(agent, app, folder, mcp), as_json)
+    progress = RunDisplay(agent, commands_for(agent, app, folder, mcp), as_json)
     raise Exit(progress.drive(agent.stream(read_prompt(prompt), run_id=run_id, limits=limits)))

@@ -17,7 +17,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Save a run for the workers, and print its id."""
-    from ..display.progress import Progress
+    from ..display.progress import RunDisplay
     from ..display.terminal import note, say, say_json
     from .common.agents import choose_agent, commands_for
 
@@ -25,7 +25,7 @@ def submit(
     run_id = agent.submit(read_prompt(prompt), run_id=run_id)
     if wait:
         note(run_id)
-        progress = Progress(agent, commands_for(agent, app), as_json)
+        progress = RunDisplay(agent, commands_for(agent, app), as_json)
         raise Exit(progress.report(agent.runs.wait(run_id)))
     if as_json:
         say_json({"id": run_id})

@@ -1,12 +1,12 @@
-"""Pictures of the machine, drawn from the table, and of a run, drawn from its journal."""
+"""Pictures of the machines, drawn from their tables, and of a run, drawn from its journal."""
 
 import shutil
 import subprocess
 
 from ..states.errors import StateloopError
-from . import machine, sequence
+from . import calls, machine, sequence
 
-__all__ = ["machine", "render", "sequence"]
+__all__ = ["calls", "machine", "render", "sequence"]
 
 
 def render(dot: str, form: str) -> bytes:

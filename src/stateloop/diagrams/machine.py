@@ -1,10 +1,11 @@
-"""The state machine as Mermaid, DOT and a Markdown table, alone or with one run's path on it."""
+"""A run's table as Mermaid, DOT and a Markdown table, alone or with one run's path on it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..states.run import Run
-from ..states.table import ROWS, WORKING, State
+from ..states.table import RUN_TABLE, WORKING, State
 
 COLOURS = {
     "awaiting-model": "#dbeafe",
@@ -17,6 +18,12 @@ COLOURS = {
 PATH = "#2563eb"
 FAINT = "#c3c9d4"
 MAX_LABELS = 3
+DOT_STYLE = (
+    "    graph [bgcolor=white, nodesep=0.45, ranksep=0.7, pad=0.3, splines=true]",
+    '    node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=15, color="#64748b", '
+    "width=2.1, height=0.6]",
+    "    edge [fontname=Helvetica, fontsize=11, arrowsize=0.8]",
+)
 
 
 @dataclass
@@ -36,12 +43,12 @@ def edges(run: Run[Any] | None = None) -> list[Edge]:
     """One edge for each pair of states. Rows that leave a resting run where it is are left out."""
     found: dict[tuple[State, State], Edge] = {}
     # Unguarded rows first, so that each edge is named for its usual triggers.
-    for row in sorted(ROWS, key=lambda row: row.when is not None):
+    for row in sorted(RUN_TABLE.rows, key=lambda row: row.when is not None):
         for source in row.sources:
             if source != row.dest or source in WORKING:
                 edge = found.setdefault((source, row.dest), Edge(source, row.dest, []))
                 edge.triggers += [trigger for trigger in row.triggers if trigger not in edge.triggers]
-                edge.count = run.books.edges.get(f"{source} {row.dest}", 0) if run else 0
+                edge.count = run.progress.edges.get(f"{source} {row.dest}", 0) if run else 0
     for edge in found.values():
         # A trigger that usually leads elsewhere comes last.
         edge.triggers.sort(key=lambda trigger: _usual_dest(edge.source, trigger) != edge.dest)
@@ -49,7 +56,7 @@ def edges(run: Run[Any] | None = None) -> list[Edge]:
 
 
 def _usual_dest(source: State, trigger: str) -> State:
-    rows = [row for row in ROWS if trigger in row.triggers and source in row.sources]
+    rows = [row for row in RUN_TABLE.rows if trigger in row.triggers and source in row.sources]
     return next((row for row in rows if row.handling == "keep" and row.when == "calls"), rows[-1]).dest
 
 
@@ -81,13 +88,7 @@ def mermaid(run: Run[Any] | None = None) -> str:
 
 
 def dot(run: Run[Any] | None = None) -> str:
-    lines = [
-        "digraph stateloop {",
-        "    graph [bgcolor=white, nodesep=0.45, ranksep=0.7, pad=0.3, splines=true]",
-        '    node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=15, color="#64748b", '
-        "width=2.1, height=0.6]",
-        "    edge [fontname=Helvetica, fontsize=11, arrowsize=0.8]",
-    ]
+    lines = ["digraph stateloop {", *DOT_STYLE]
     for state in State:
         border = f', color="{PATH}", penwidth=4' if run and run.state == state else ""
         lines.append(f'    "{state}" [fillcolor="{COLOURS[state]}"{border}]')
@@ -106,19 +107,25 @@ def dot(run: Run[Any] | None = None) -> str:
 
 
 def table() -> str:
-    def code(names: Any) -> str:
-        return ", ".join(f"`{name}`" for name in names if name)
-
-    lines = ["| Trigger | From | When | To | Reason | The reply |", "|---|---|---|---|---|---|"]
-    for row in ROWS:
-        sources = "any state" if set(row.sources) == set(State) else code(row.sources)
-        cells = (
+    rows = [
+        (
             code(row.triggers),
-            sources,
-            row.when or "",
+            "any state" if set(row.sources) == set(State) else code(row.sources),
+            row.when,
             code([row.dest]),
             code([row.reason]),
-            row.handling or "",
+            row.handling,
         )
-        lines.append(f"| {' | '.join(cells)} |")
+        for row in RUN_TABLE.rows
+    ]
+    return markdown(("Trigger", "From", "When", "To", "Reason", "The reply"), rows)
+
+
+def code(names: Iterable[str | None]) -> str:
+    return ", ".join(f"`{name}`" for name in names if name)
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> str:
+    lines = [f"| {' | '.join(cell or '' for cell in cells)} |" for cells in (header, *rows)]
+    lines.insert(1, "|---" * len(header) + "|")
     return "\n".join(lines) + "\n"

@@ -53,12 +53,12 @@ def _steps(events: Iterable[ev.Event]) -> list[_Step]:
         step = steps[-1]
         if words := user_words(event):
             step.arrows.append(Arrow("Person", "Model", words))
-        elif call and isinstance(event, ev.CallStarted):
+        elif call and isinstance(event, ev.CallDispatched):
             step.arrows.append(Arrow("Model", "Tools", f"{call.name}({as_json(call.input)})"))
             continue
-        elif call and isinstance(event, ev.CallEnded | ev.CallRefused | ev.CallDoubted):
-            failed = not isinstance(event, ev.CallEnded) or bool(event.is_error)
-            said = describe_all(event.content) if isinstance(event, ev.CallEnded) else event.error
+        elif call and isinstance(event, ev.CallReturned | ev.CallRefused | ev.CallDoubted):
+            failed = not isinstance(event, ev.CallReturned) or bool(event.is_error)
+            said = describe_all(event.content) if isinstance(event, ev.CallReturned) else event.error
             step.arrows.append(Arrow("Tools", "Model", f"{call.name}{' failed' if failed else ''}: {said}"))
             step.errors += failed
             continue

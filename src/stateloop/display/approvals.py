@@ -5,8 +5,9 @@ from typing import Any
 
 from ..engine.inputs import checked_arguments
 from ..engine.runs.api import Runs
+from ..states.call import Pending
 from ..states.errors import InvalidDecision, InvalidInput
-from ..states.run import Pending, Run
+from ..states.run import Run
 from .formats import as_json
 from .reports import print_unread
 from .terminal import ask, note

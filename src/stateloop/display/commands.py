@@ -5,11 +5,12 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine.model.client import NOT_FOUND_HINT
+from ..engine.model.errors import NOT_FOUND_HINT
 from ..engine.store import Store, is_default
-from ..states.limits import room_to_go_on
+from ..states.caps import room_to_go_on
+from ..states.readiness import needs
 from ..states.run import Run
-from ..states.table import CAPPED
+from ..states.table import CAPPED, FAILED
 
 BUILT_IN = "stateloop"
 
@@ -44,7 +45,7 @@ class Commands:
         options = [] if is_named else ["--app", "YOUR_FILE.py"]
         if run.state == CAPPED and (room := room_to_go_on(run)):
             options += [f"--{room[0].replace('_', '-')}", str(room[1])]
-        elif run.reason in ("cancelled", "refusal") and not run.books.has_news:
+        elif run.state == FAILED and needs(run) == "message":
             options += ["--message", "WHAT_NEXT"]
         elif NOT_FOUND_HINT in (run.detail or ""):
             options += [*(["--model", "MODEL"] if run.agent == BUILT_IN else []), "--adopt"]

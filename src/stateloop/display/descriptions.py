@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..engine.journal.reader import Moment
 from ..engine.runs.api import RunInfo
 from ..states import events as ev
+from ..states.fold import Moment
 from ..states.history import describe_all
 from .formats import as_json, money, plural
 

@@ -26,7 +26,7 @@ LINE_CHARS = 160
 
 
 @dataclass
-class Progress:
+class RunDisplay:
     """Shows one agent's runs on the terminal as they go."""
 
     agent: Agent[Any]

@@ -7,6 +7,7 @@ from ..engine.runs.controls import unread_around
 from ..engine.store import Store
 from ..states.readiness import is_decided
 from ..states.run import Run
+from ..states.run_state import BOOKKEEPING
 from ..states.table import FINISHED
 from .commands import Commands
 from .formats import as_json, duration, money, plural
@@ -22,7 +23,7 @@ def exit_code(run: Run[Any]) -> int:
 def print_run_json(run: Run[Any]) -> None:
     output = run.output if run.state == FINISHED else None
     derived = {"pending": run.pending, "unread": run.unread, "output": output}
-    say_json(run.model_dump(mode="json", exclude={"books", "calls"}) | derived)
+    say_json(run.model_dump(mode="json", exclude=BOOKKEEPING) | derived)
 
 
 def _status(run: Run[Any]) -> str:

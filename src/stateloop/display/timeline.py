@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from ..engine.driver.updates import call_ended, trigger_of
-from ..engine.journal.reader import Moment, moments
+from ..engine.driver.updates import call_ended
+from ..engine.journal.reader import moments
 from ..engine.runs.api import Runs
 from ..states import events as ev
 from ..states import history
 from ..states.errors import RunNotFound
+from ..states.fold import Moment
 from ..states.run import Run
 from ..states.table import FINISHED
+from ..states.usage import billed_usage
 from .descriptions import describe_event, user_words
 from .formats import duration, money, shorten
 from .terminal import DIM, say
@@ -51,7 +53,7 @@ class Timeline:
             self._line(moment, f"user: {words}")
         if isinstance(event, ev.Replied):
             self._reply(moment, event, run)
-        if call and call.child and isinstance(event, ev.CallEnded):
+        if call and call.child and isinstance(event, ev.CallReturned):
             self._child(call.child)
         if ended := call_ended(moment):
             mark, colour = ("✗", "red") if ended.is_error else ("✓", "green")
@@ -65,10 +67,10 @@ class Timeline:
             if getattr(event, "original", None):
                 self._line(moment, f"that result was cut; see all of it with --result {ended.id}", DIM)
         if row and row.dest != moment.source:
-            self._line(moment, f"{moment.source} → {row.dest} ({trigger_of(moment)})", DIM)
+            self._line(moment, f"{moment.source} → {row.dest} ({row.trigger})", DIM)
 
     def _reply(self, moment: Moment, event: ev.Replied, run: Run[Any]) -> None:
-        usage = history.billed_usage(event.message)
+        usage = billed_usage(event.message)
         figures = f"{usage.total_input_tokens:,} in, {usage.output_tokens:,} out, {money(event.cost)}"
         self._line(moment, f"step {moment.step} [{duration(event.seconds)}] {figures}", "blue")
         if said := history.text_of(event.message["content"]).strip():

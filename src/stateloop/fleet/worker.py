@@ -22,7 +22,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from ..engine.agent import Agent
 from ..engine.driver.session import Session
 from ..engine.driver.start import Order
-from ..engine.store.base import Connection
+from ..engine.store.connection import Connection
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
 from ..states.readiness import is_outage
 from ..tools.threads import in_thread
@@ -136,7 +136,7 @@ class _Driver:
         if self._draining:
             raise ApplicationError("the worker is draining")
         order = Order(run_id, deps=self._deps, unattended=True, after_outage=after_outage, recovery=self._recovery)
-        session = Session(self._agent.spec, self._agent.runs.store, order)
+        session = Session(self._agent.config, self._agent.runs.store, order)
         self._sessions.add(session)
         running = asyncio.create_task(session.run())
         try:

@@ -9,10 +9,11 @@ from typing import Any
 from ..engine.agent import Agent, Prompt
 from ..engine.model.client import Model, OnDelta, Request
 from ..engine.store import Store
-from ..engine.store.base import Connection
+from ..engine.store.connection import Connection
 from ..engine.store.sqlite import MemoryStore
 from ..states.errors import StoreError
-from ..states.run import Json, Run
+from ..states.history import Json
+from ..states.run import Run
 
 
 class Crashed(StoreError):
@@ -60,9 +61,9 @@ class DyingStore(Store):
         real = connection.transaction
 
         @contextmanager
-        def transaction(only_advances: bool = False) -> Iterator[None]:
+        def transaction(only_fenced: bool = False) -> Iterator[None]:
             self.chance()
-            with real(only_advances):
+            with real(only_fenced):
                 yield
             self.chance()
 
@@ -96,9 +97,9 @@ def crash_at_every_step(
     The agent's tools really run, each time in a new store in memory. `reset` is called before each run. The
     first run has no crash and is not yielded; its replies are reused wherever a later one asks the same.
     """
-    if agent.spec.model is None:
+    if agent.config.model is None:
         raise ValueError("Give the agent a client, such as a ScriptedModel, so that no test reaches the network.")
-    model = _Remembering(agent.spec.model)
+    model = _Remembering(agent.config.model)
     for point in chain([None], count()):
         if reset:
             reset()

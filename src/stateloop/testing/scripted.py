@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine.model.client import Model, OnDelta, Request, checked_reply, classify
+from ..engine.model.client import Model, OnDelta, Request
+from ..engine.model.errors import classify
+from ..engine.model.replies import checked_reply
 from ..states.history import blocks_of, describe_all, text_block
 from .rules import Json, check_request, signatures
 

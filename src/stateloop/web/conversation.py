@@ -4,12 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..display.descriptions import describe_event, user_words
-from ..engine.journal.reader import Moment, moments_near
+from ..engine.journal.reader import moments_near
 from ..engine.store import Store
 from ..states import events as ev
 from ..states import history
+from ..states.call import Call
 from ..states.errors import RunNotFound
-from ..states.run import Call, Run, Usage
+from ..states.fold import Moment
+from ..states.run import Run
+from ..states.usage import Usage, billed_usage
 
 PAGE_STEPS = 20
 CHILD_STEPS = 4
@@ -82,7 +85,7 @@ class Conversation:
 def conversation(store: Store, run_id: str, last: int, is_latest: bool, count: int = PAGE_STEPS) -> Conversation:
     first = last - count + 1 if last > count else 0
     steps: list[Step] = []
-    for moment, run in moments_near(store, run_id, first):
+    for moment, run in moments_near(store, run_id, first, "outline"):
         if run.steps >= first:
             if not steps or steps[-1].number != run.steps:
                 steps.append(Step(run.steps))
@@ -110,14 +113,14 @@ def _add(step: Step, moment: Moment, run: Run[Any]) -> None:
         step.edges.add((moment.source, moment.row.dest))
     if isinstance(event, ev.Replied):
         step.reply = event
-        step.usage = history.billed_usage(event.message)
+        step.usage = billed_usage(event.message)
         step.is_summary = bool(moment.row and moment.row.handling == "summarise")
         step.calls = [CallView(call) for call in run.calls]
     elif moment.call and moment.call.position < len(step.calls):
         view = step.calls[moment.call.position]
-        if isinstance(event, ev.CallStarted):
+        if isinstance(event, ev.CallDispatched):
             view.began = event.at
-        elif isinstance(event, ev.CallEnded | ev.CallDoubted):
+        elif isinstance(event, ev.CallReturned | ev.CallDoubted):
             view.ended = event.at
             view.seconds = event.seconds
             view.traceback = event.traceback

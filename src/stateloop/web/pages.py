@@ -26,9 +26,9 @@ from ..engine.driver.session import Session
 from ..engine.driver.start import Order
 from ..engine.runs.api import RunInfo, Runs
 from ..engine.runs.controls import unread_around
+from ..states.caps import room_to_go_on
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
-from ..states.limits import room_to_go_on
-from ..states.readiness import can_go_on, needs_message
+from ..states.readiness import is_due, needs
 from ..states.table import PAUSED, State
 from ..tools.values import inert
 from . import pictures
@@ -138,7 +138,7 @@ class Inspector:
         talk = conversation(self._runs.store, info.id, last, is_latest=last == info.steps)
         run = talk.run
         at_rest = not (info.live or info.queued)
-        can_resume = at_rest and not info.parent and not run.pending and not needs_message(run)
+        can_resume = at_rest and not info.parent and not run.pending and needs(run) != "message"
         return self._page(
             "run",
             status,
@@ -149,11 +149,11 @@ class Inspector:
             said=said,
             refused=status != 200,
             trouble=self._troubles.get(info.id) if at_rest else None,
-            can_resume=can_resume and not run.books.redacted,
+            can_resume=can_resume and not run.origin.redacted,
             notes=unread_around(self._runs.store, run) if run.pending else [],
             room=room_to_go_on(run),
-            is_ready=can_go_on(run),
-            resumes_here=run.books.submitted or self._drives(info),
+            is_ready=is_due(run),
+            resumes_here=run.steering.submitted or self._drives(info),
             command=Commands(self._runs.store).ways_on(run)[-1],
         )
 
@@ -197,11 +197,11 @@ class Inspector:
         asked = form["action"] == "resume"
         while run.parent:
             run = await run_in_threadpool(self._runs.get, run.parent)
-        if run.books.submitted:
+        if run.steering.submitted:
             if asked:
                 await run_in_threadpool(self._runs.requeue, run.id)
         elif self._agent and self._agent.name == run.agent:
-            session = Session(self._agent.spec, self._runs.store, Order(run.id, unattended=not asked))
+            session = Session(self._agent.config, self._runs.store, Order(run.id, unattended=not asked))
             task = asyncio.create_task(self._drive(session))
             self._driving.add(task)
             task.add_done_callback(self._driving.discard)

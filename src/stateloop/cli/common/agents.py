@@ -47,7 +47,7 @@ def check_built_in_fits(agent: Agent[Any], run_id: str) -> None:
     run = agent.runs.get(run_id)
     if run.agent != BUILT_IN:
         raise AgentMismatch(f"Run {run_id!r} was started by your own agent. Name it with --app file.py:agent.")
-    if missing := [tool["name"] for tool in run.setup.tools if tool["name"] not in agent.spec.tools]:
+    if missing := [tool["name"] for tool in run.setup.tools if tool["name"] not in agent.config.tools]:
         raise AgentMismatch(f"Run {run_id!r} uses {', '.join(missing)}. Give the same --dir and --mcp again.")
 
 

@@ -21,7 +21,7 @@ def print_change(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> Non
     from ...display.commands import Commands
     from ...display.reports import print_run_json, print_unread, print_ways_on
     from ...display.terminal import note, say
-    from ...states.readiness import needs_message
+    from ...states.readiness import needs
 
     if as_json:
         print_run_json(run)
@@ -31,5 +31,5 @@ def print_change(runs: "Runs", run: "Run[Any]", done: str, as_json: bool) -> Non
     if info.live or info.queued:
         print_unread(run, runs.store)
         note("Its driver will take this up." if info.live else "It is queued for `stateloop worker`.")
-    elif not needs_message(run):
+    elif needs(run) != "message":
         print_ways_on(run, Commands(runs.store))

@@ -1,0 +1,69 @@
+"""Between a call in a run and an attempt at its tool: the arguments in, and the event out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...states import events as ev
+from ...states.call import Call, Doubt
+from ...states.history import Json, describe_all
+from ...states.run import Run
+from ...tools.definition import ToolContext
+from ...tools.running import Attempt, Ending, Runner
+from ..inputs import room_for
+from .screening import Screened
+
+# An interrupt counts as a crash, so an idempotent tool runs again.
+DOUBTS: dict[str, Doubt] = {"timeout": "timeout", "unknown": "unknown", "interrupted": "crash"}
+
+
+class Place(NamedTuple):
+    """Which attempt at which call an ending belongs to, however far the run has gone since."""
+
+    step: int
+    position: int
+    attempt: int
+
+    def event(self, ending: Ending) -> ev.CallReturned | ev.CallDoubted:
+        if doubt := DOUBTS.get(ending.kind):
+            return ev.CallDoubted(
+                step=self.step,
+                position=self.position,
+                doubt=doubt,
+                error=describe_all(ending.content),
+                seconds=ending.seconds,
+                traceback=ending.traceback,
+            )
+        return ev.CallReturned(**self._outcome(ending))
+
+    def late_event(self, ending: Ending) -> ev.EndedLate | None:
+        """`None` if the ending says nothing of what became of the call."""
+        return None if ending.kind in DOUBTS else ev.EndedLate(attempt=self.attempt, **self._outcome(ending))
+
+    def _outcome(self, ending: Ending) -> Json:
+        return {
+            "step": self.step,
+            "position": self.position,
+            "content": ending.content,
+            "is_error": ending.kind == "error" or None,
+            "seconds": round(ending.seconds, 6),
+            "traceback": ending.traceback,
+            "original": ending.original,
+        }
+
+
+def start_attempt(
+    runner: Runner,
+    run: Run[Any],
+    call: Call,
+    screened: Screened,
+    deps: Any,
+    on_end: Callable[[Ending], None],
+    on_late: Callable[[Ending], None],
+) -> Attempt:
+    tool = screened.tool
+    if tool is None or screened.arguments is None:
+        raise RuntimeError(f"{call.name} was started without being screened.")
+    function = tool.bind(screened.arguments, ToolContext(run.id, call.id, call.idempotency_key, deps))
+    attempt = Attempt(function, room_for(run, call.position, len(run.calls)), on_end, on_late)
+    runner.start(attempt, tool)
+    return attempt

@@ -1,0 +1,107 @@
+"""From a run and its events to the store's rows."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...states import events as ev
+from ...states import history
+from ...states.call import Call
+from ...states.fold import Moment
+from ...states.readiness import is_decided, is_due
+from ...states.run import Run
+from ...states.run_state import RunState
+from ...states.usage import billed_usage
+from ..store.schema import Entry, Label, Tally, group_of
+from . import snapshot
+from .codec import encode
+from .reader import moments
+from .snapshot import Base
+
+TITLE_CHARS = 120
+TOOL_NAME_CHARS = 128
+
+
+def label_of(run: RunState) -> Label:
+    title = _printable(history.text_of(run.prompt), TITLE_CHARS)
+    return Label(run.id, run.agent, run.parent, title, run.created_at)
+
+
+def tally_of(run: RunState) -> Tally:
+    return Tally(
+        run.updated_at,
+        run.state.value,
+        "decided" if is_decided(run) else run.reason,
+        run.steps,
+        run.usage.total_tokens,
+        run.cost,
+        int(run.steering.submitted and is_due(run)),
+        group_of(run.state),
+    )
+
+
+def entries_for(batch: list[Moment], run: RunState, base: Base, measured: bool = True) -> tuple[list[Entry], Base]:
+    """The rows for events that have just brought a run to where it stands, and the base once they are saved.
+
+    Unless they are `measured`, the statistics leave them out.
+    """
+    entries = [_entry(moment, measured) for moment in batch]
+    if not entries:
+        return entries, base
+    base = Base(base.seq, base.rewrites, base.chars + sum(len(entry.body) for entry in entries))
+    if text := snapshot.take_whole(run, base, len(entries)):
+        base = Base(run.progress.seq, run.window.rewrites, len(text))
+    elif any(isinstance(moment.event, ev.Replied) for moment in batch):
+        text = snapshot.take_outline(run)
+    if text:
+        entries[-1] = entries[-1]._replace(snapshot=text)
+    return entries, base
+
+
+def to_entries(events: Iterable[ev.Event], measured: bool = True) -> tuple[Run[Any], list[Entry]]:
+    """A whole journal, ready to insert, and the run that it folds to."""
+    entries = []
+    base = Base()
+    for moment, run in moments(events):
+        more, base = entries_for([moment], run, base, measured)
+        entries += more
+    return run, entries
+
+
+def message_id_of(event: ev.Event) -> str | None:
+    return event.message_id if isinstance(event, ev.Noted | ev.Resumed) else None
+
+
+def _printable(text: str, chars: int) -> str:
+    """For index columns, which must not hold NUL."""
+    return " ".join(text[: chars * 2].replace("\0", " ").split())[:chars]
+
+
+def _outcome_of(event: ev.Event, call: Call | None) -> str | None:
+    match event:
+        case ev.Replied():
+            return "reply"
+        case ev.CallReturned():
+            return "error" if event.is_error else "result"
+        case ev.Started() | ev.Stopped() | ev.RequestFailed() | ev.RequestDropped():
+            return event.type
+        case ev.CallDoubted():
+            return "timeout" if event.doubt == "timeout" else "error"
+        # A refusal that follows a doubt would count the same call twice.
+        case ev.CallRefused() if call and call.doubt not in ("timeout", "unknown"):
+            return "error"
+    return None
+
+
+def _entry(moment: Moment, measured: bool) -> Entry:
+    event = moment.event
+    outcome = _outcome_of(event, moment.call) if measured else None
+    tool = _printable(moment.call.name, TOOL_NAME_CHARS) if moment.call and outcome else None
+    tokens = cost = None
+    if isinstance(event, ev.Replied):
+        tokens = billed_usage(event.message).total_tokens
+        cost = event.cost
+    elif isinstance(event, ev.RequestFailed | ev.RequestDropped) and event.spent:
+        tokens = event.spent.usage.total_tokens
+        cost = event.spent.cost
+    seconds = event.__dict__.get("seconds")
+    return Entry(moment.step, event.at, outcome, tool, seconds, tokens, cost, None, encode(event), message_id_of(event))

@@ -1,0 +1,135 @@
+"""Replay: the one loop, with a tape for its log and the recording behind both ports.
+
+Today's agent makes every plan again, and each is checked against the recorded one. Messages need no check of their
+own, since they are a fold of events that have been checked.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from itertools import count
+from typing import Any
+
+from ...states import events as ev
+from ...states.errors import InvalidInput
+from ...states.fold_calls import find_call
+from ...states.history import Content
+from ...states.run import Run
+from ...tools.threads import in_thread
+from ..config import Config
+from ..driver.loop import drive
+from ..driver.mailbox import Mailbox
+from ..driver.planner import Planner
+from ..driver.ports import ModelPort, ToolPort
+from ..driver.screening import judge
+from ..redaction import masker, matches
+from ..runs import originals
+from ..runs.export import PathLike
+from ..runs.recording import find_recording
+from ..store import Store
+from .recorded import RecordedModel, RecordedTools
+from .tape import Playback, Tape
+
+MODEL_OUTCOMES = (ev.Replied, ev.RequestFailed, ev.RequestDropped)
+
+
+async def replay(
+    config: Config,
+    store: Store,
+    source: PathLike | Run[Any],
+    live_tools: bool | Collection[str] = False,
+    normalize: Callable[[str], str] | None = None,
+    deps: Any = None,
+    prompt: Content | None = None,
+) -> Run[Any]:
+    name = source.id if isinstance(source, Run) else source
+    recording = await in_thread(find_recording, store, name, isinstance(source, Run))
+    named = set() if isinstance(live_tools, bool) else {live_tools} if isinstance(live_tools, str) else {*live_tools}
+    if unknown := named - {name for member in config.family() for name in member.tools}:
+        raise InvalidInput(f"live_tools names {sorted(unknown)}, which the agent does not have.")
+    mask = masker()
+    tidy = normalize or str
+
+    def same_text(recorded: str, today: str) -> bool:
+        return matches(tidy(recorded), tidy(today)) or matches(tidy(recorded), tidy(mask(today)))
+
+    # A fork's events name the original until the point where it was forked.
+    journals = recording.journals
+    originals.current_finder.set(
+        lambda run_id, call: originals.find_in(journals.get(run_id) or journals[recording.root], run_id, call)
+    )
+    tape = Tape(config, recording.root, Playback(recording, named or live_tools, same_text, deps))
+    if prompt is not None:
+        tape.compare("prompt", tape.run.prompt, prompt)
+    await _play(tape)
+    tape.run._parse = config.parser_for(tape.run)
+    return tape.run
+
+
+async def _play(tape: Tape) -> None:
+    model = RecordedModel(tape)
+    tools = RecordedTools(tape, _play)
+    planner = _TapePlanner(tape, model)
+    world = _InRecordedOrder(tape, planner, model, tools)
+    tape.check_agent()
+    try:
+        await drive(tape, planner, world)
+        while tape.peek():  # The run was at rest, and then someone did something.
+            for event in await world.act(tape.run):
+                tape.record(event)
+            await drive(tape, planner, world)
+    finally:
+        await tools.close()
+
+
+class _InRecordedOrder:
+    """The loop's world in a replay. Where the scheduler takes events as they happen, this follows the tape."""
+
+    def __init__(self, tape: Tape, planner: Planner, model: ModelPort, tools: ToolPort) -> None:
+        self._tape = tape
+        self._planner = planner
+        self._model = model
+        self._tools = tools
+        self._mailbox = Mailbox()
+
+    def may_plan(self, run: Run[Any]) -> bool:
+        """Exactly where the recorded driver is known to have planned: it did not while it was being stopped."""
+        if isinstance(self._tape.peek(), ev.Plan):
+            return not self._planner.unjudged(run)
+        if isinstance(self._tape.peek(-1), ev.Control):
+            return False
+        coming = (event for event in map(self._tape.peek, count()) if not isinstance(event, ev.Control))
+        return isinstance(next(coming), MODEL_OUTCOMES)
+
+    def is_leaving(self, run: Run[Any]) -> bool:
+        return self._tape.peek() is None
+
+    async def act(self, run: Run[Any]) -> list[ev.Event]:
+        tape = self._tape
+        event = tape.peek()
+        if isinstance(event, ev.Plan) and (unjudged := self._planner.unjudged(run)):
+            await judge(unjudged)
+            return []
+        if event is None or isinstance(event, ev.Plan):
+            tape.diverge("today's agent " + ("waits for its calls" if run.calls else "goes on to the model"))
+        if isinstance(event, MODEL_OUTCOMES):
+            return [await self._model.ask(run)]
+        call = find_call(run, event) if isinstance(event, ev.CallReturned | ev.CallSuspended) else None
+        if call and not tape.is_before_adoption:
+            self._tools.start(run, call, self._planner.screened(run, call), self._mailbox.put)
+            return await self._mailbox.take()
+        return [event]
+
+
+class _TapePlanner(Planner):
+    """Takes the recording's word where today's agent has no say."""
+
+    def __init__(self, tape: Tape, model: ModelPort) -> None:
+        super().__init__(tape.config, model)
+        self._tape = tape
+
+    def due(self, run: Run[Any]) -> Sequence[ev.Plan]:
+        tape = self._tape
+        if isinstance(tape.peek(), ev.Forked):  # The cut can fall between two plans.
+            return []
+        if run.calls and (tape.is_before_adoption or tape.is_masked([call.input for call in run.calls])):
+            return [event] if isinstance(event := tape.peek(), ev.Plan) else []
+        return super().due(run)

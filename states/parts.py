@@ -1,0 +1,179 @@
+"""What a run remembers for the loop's sake, in small parts. Only the fold changes them, and none is a stable interface.
+
+No part grows with the length of the run, since every snapshot holds them all.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .history import Content
+
+
+@dataclass(slots=True)
+class Origin:
+    """How this copy of the run came to be."""
+
+    nonce: str
+    """Random, and new in each copy. Idempotency keys begin with it."""
+    has_deps: bool = False
+    """Its tools have been given `deps`, so it must not go on without."""
+    redacted: bool = False
+    """It was loaded from a redacted export."""
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far the run has come."""
+
+    clock: float
+    """The time up to which its work has been counted."""
+    seq: int = 1
+    """The number of its latest event."""
+    edges: dict[str, int] = field(default_factory=dict)
+    """How often it has gone from one state to another, by `"source dest"`."""
+
+
+@dataclass(slots=True)
+class Steering:
+    """What people have asked of the run's drivers."""
+
+    submitted: bool = False
+    """Workers drive it."""
+    requeued: bool = False
+    """A worker is to try it again, whatever stopped it."""
+    held: bool = False
+    """A pause met it at rest, so no worker is to take it up."""
+    pause_requested: bool = False
+    cancel_requested: bool = False
+
+
+class Queued(NamedTuple):
+    """A message on its way to the model."""
+
+    content: Content
+    from_user: bool = True
+    """Otherwise it is the engine's request for a last answer."""
+
+
+@dataclass(slots=True)
+class Inbox:
+    """The user's messages after the prompt."""
+
+    queued: list[Queued] = field(default_factory=list)
+    has_news: bool = False
+    """Something has come since the run stopped that makes it worth asking the model again."""
+    latest_seq: int = 0
+    """The event that brought the latest message."""
+    follow_up: Content | None = None
+    """The message of the latest resume, until it has been answered."""
+    follow_up_seq: int = 0
+    quotes: list[Content] = field(default_factory=list)
+    """The latest messages that the model has read. A compacted history repeats them word for word."""
+
+    @property
+    def from_user(self) -> list[Content]:
+        return [message.content for message in self.queued if message.from_user]
+
+    @property
+    def asks_last_answer(self) -> bool:
+        return not all(message.from_user for message in self.queued)
+
+    def receive(self, content: Content, seq: int) -> None:
+        self.queued.append(Queued(content))
+        self.latest_seq = seq
+        self.has_news = True
+
+
+@dataclass(slots=True)
+class Turn:
+    """The model's work on the user's latest request."""
+
+    began: int = 0
+    """The run's steps before it. `max_steps` counts from here."""
+    answered: bool = False
+    """The last reply that was kept ended it."""
+    unfinished: bool = False
+    """The API paused it, and takes the history back with no new user message."""
+    abandoned: bool = False
+    """It was refused or cancelled."""
+    last_answer: bool = False
+    """The model owes an answer without tools."""
+    server_calls: list[str] = field(default_factory=list)
+    """The ids of the calls to the API's own tools that have no result yet."""
+    container: str | None = None
+    """The id of the container in which those tools run."""
+
+
+@dataclass(slots=True)
+class Window:
+    """How full the model's context window is."""
+
+    size: int
+    """In tokens: the price list's figure, as the API has since corrected it."""
+    measured_tokens: int = 0
+    measured_messages: int = 0
+    """The API's last count, above, covers this many messages."""
+    must_shrink: bool = False
+    """The API has refused the history as it is."""
+    summary_cut: int | None = None
+    """The next request asks for a summary of this many messages."""
+    summary_clip: int | None = None
+    """And cuts each of their texts to this many characters."""
+    rewrites: int = 0
+    """How often the history has been replaced rather than added to."""
+
+    def measure(self, tokens: int, messages: int) -> None:
+        self.measured_tokens = tokens
+        self.measured_messages = messages
+
+    def forget_summary(self) -> None:
+        self.summary_cut = None
+        self.summary_clip = None
+
+
+@dataclass(slots=True)
+class Repeat:
+    """One tool failing in one way."""
+
+    tool: str
+    error_digest: str
+    count: int
+    """In how many steps."""
+    step: int
+    """The last of them."""
+
+
+@dataclass(slots=True)
+class Tries:
+    """Counts of what has gone wrong since the run last made progress. A bound on each ends every loop."""
+
+    api_errors: int = 0
+    discards: int = 0
+    invalid_answers: int = 0
+    overflows: int = 0
+    crashes: int = 0
+    repeats: list[Repeat] = field(default_factory=list)
+    cut_at_tokens: int = 0
+    """The `max_tokens` at which the last reply was cut."""
+    outage: bool = False
+    """The last API error was one that time may mend."""
+
+    def start_afresh(self) -> None:
+        self.api_errors = 0
+        self.discards = 0
+        self.invalid_answers = 0
+        self.overflows = 0
+
+
+@dataclass(slots=True)
+class EarlierCalls:
+    """What later calls must know of those that are closed."""
+
+    unsettled_keys: dict[str, str] = field(default_factory=dict)
+    """The idempotency keys of calls whose outcome nobody learned, by a digest of the tool and its arguments."""
+    inherited_keys: dict[str, str] = field(default_factory=dict)
+    """Those that a sub-agent began with."""
+    abandoned_children: list[str] = field(default_factory=list)
+    """Sub-agents that were given up halfway, and whose unsettled keys this run has yet to take over."""
+    shown_ids: dict[str, None] = field(default_factory=dict)
+    """The ids of the calls that have waited for a person, as an ordered set."""

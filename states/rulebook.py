@@ -1,0 +1,108 @@
+"""Everything that decides what an event does: the two tables, the bounds, and the engine's own sentences.
+
+Change any of it freely. It is read when an event is recorded, and never when one is read back.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from .call_table import CALL_TABLE, CallRow
+from .machine import Table
+from .table import OWN_TRIGGERS, RUN_TABLE, RunRow
+
+
+@dataclass(frozen=True)
+class Bounds:
+    discards: int
+    """Replies in a row that are thrown away and asked for again."""
+    corrections: int
+    """Invalid typed answers in a row that go back to the model."""
+    overflows: int
+    """Times in a row that the history is shrunk because the API refused it."""
+    repeat_memory: int
+    """A failure that has not come back within this many steps is not a loop."""
+    quoted_chars: int
+    """Of the user's later messages, in a compacted history."""
+    unsettled_keys: int
+    shown_ids: int
+    """Past this many calls that have waited for a person, every new call gets an id of the engine's making."""
+
+
+@dataclass(frozen=True)
+class Words:
+    """Templates for `str.format`."""
+
+    # For the model.
+    correction: str
+    last_answer: str
+    quote: str
+    summary: str
+    never_started: str
+    may_have_run: str
+    cancelled: str
+    out_of_room: str
+    denied: str
+    denied_because: str
+    edited: str
+    # For people.
+    process_stopped: str
+    original_may_have_run: str
+    copied: str
+    cut: str
+    declined: str
+    stopped_with: str
+    broke_protocol: str
+    asked_for: str
+    request_id: str
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    run_table: Table[RunRow]
+    call_table: Table[CallRow]
+    bounds: Bounds
+    words: Words
+
+    @cached_property
+    def stop_reasons(self) -> frozenset[str]:
+        """Those that the run's table has rows for."""
+        return frozenset(trigger for row in self.run_table.rows for trigger in row.triggers) - OWN_TRIGGERS
+
+
+RULEBOOK = Rulebook(
+    RUN_TABLE,
+    CALL_TABLE,
+    Bounds(
+        discards=2,
+        corrections=2,
+        overflows=6,
+        repeat_memory=4,
+        quoted_chars=20_000,
+        unsettled_keys=1_000,
+        shown_ids=1_000,
+    ),
+    Words(
+        correction="That answer is not valid. Correct it.\n{problems}",
+        last_answer="A limit has been reached. Without using tools, give the best answer that you can from here.",
+        quote="<later_user_message>\n{text}\n</later_user_message>",
+        summary=(
+            "The work so far was summarised to make room. Carry on from where it stands.\n<summary>\n{text}\n</summary>"
+        ),
+        never_started="This call was never started, and had no effect",
+        may_have_run="This call was started but its outcome is unknown; it may have taken effect",
+        cancelled="{outcome}: the run was cancelled.",
+        out_of_room="{outcome}: a limit was reached.",
+        denied="A person denied this call.",
+        denied_because="A person denied this call: {why}",
+        edited="A person changed this call's arguments to {arguments}.",
+        process_stopped="Its process stopped",
+        original_may_have_run="The run that this one was copied from may have made the call",
+        copied="it was {how}",
+        cut="the reply was cut at {tokens:,} tokens",
+        declined="the model declined to answer",
+        stopped_with="the reply stopped with {stop_reason!r}",
+        broke_protocol="the reply stopped with {stop_reason!r} and held {calls} tool calls",
+        asked_for=", where a {purpose} was asked for",
+        request_id=" (request id {id})",
+    ),
+)
