@@ -1,5 +1,6 @@
 """What a release makes of a saved run, through documented fields only. The writer and the tests share it."""
 
+import json
 from hashlib import sha256
 
 from stateloop import Limits
@@ -37,6 +38,15 @@ def read(runs, run_id):
         "calls": [pick(made, CALL) for made in trace.calls],
         "index": pick(runs.info(run_id), INDEX),
     }
+
+
+def fingerprint(runs, run_id):
+    """Of the run as it stands and as it stood after each step, with the keys that its open calls would get."""
+    seen = [read(runs, run_id)]
+    for step in (*range(runs.info(run_id).steps), None):
+        run = runs.get(run_id, step=step)
+        seen += [fields(run), [made.idempotency_key for made in run.calls]]
+    return sha256(json.dumps(seen).encode()).hexdigest()[:12]
 
 
 def times(runs, run_id):
