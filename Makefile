@@ -7,7 +7,9 @@ demo: .venv/.installed
 	@$(BIN)/stateloop demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -rs
+	@# Tests start many processes, and each would compile the library again where Python writes no bytecode.
+	@$(BIN)/python -m compileall -q states tools engine src
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

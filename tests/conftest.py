@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -15,6 +16,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays, so the collector need not walk it again and again.
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test, and no process that it starts, can reach a real API or the developer's own store."""
@@ -29,7 +34,10 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def api(monkeypatch):
+def api(monkeypatch, tmp_path):
+    # The fake speaks plain HTTP, and loading the system's certificates is most of what a new client costs.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     server = FakeApi()
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     yield server
