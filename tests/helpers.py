@@ -8,6 +8,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+SIZE = os.environ.get("STATELOOP_TEST_SIZE", "quick")
+
+
+def sized(quick, full, huge=None):
+    """How much a large test does at the chosen size."""
+    return {"quick": quick, "full": full, "huge": huge or full}[SIZE]
 
 
 def missing(what):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anthropic
 import pytest
-from helpers import assert_replays, by_turn, cli, contents, lines, python, write
+from helpers import assert_replays, by_turn, cli, contents, lines, python, sized, write
 from pydantic import BaseModel, field_validator
 
 from stateloop import Agent, InvalidInput, Limits, RunExists, RunNotFound, Runs, tool
@@ -176,12 +176,13 @@ def test_no_credential_is_saved(make, api, tmp_path):
 
 def test_two_thousand_runs_at_once_leave_nothing_behind():
     code = """
-        import asyncio, gc, os, threading, time
+        import asyncio, gc, os, sys, threading, time
         from stateloop import Agent, Run
         from stateloop.testing import ScriptedModel, call, tool_results
         def wait(): time.sleep(0.2)
         agent = Agent(tools=[wait], client=ScriptedModel(lambda r: "ok" if tool_results(r) else call("wait")))
-        async def main(): return {run.output for run in await asyncio.gather(*[agent.arun("go") for _ in range(2000)])}
+        many = range(int(sys.argv[1]))
+        async def main(): return {run.output for run in await asyncio.gather(*[agent.arun("go") for _ in many])}
         files = len(os.listdir("/dev/fd"))
         print(asyncio.run(main()))
         for _ in range(300):
@@ -190,7 +191,7 @@ def test_two_thousand_runs_at_once_leave_nothing_behind():
         runs = sum(type(o) is Run for o in gc.get_objects())
         print(threading.active_count(), len(os.listdir("/dev/fd")) - files, runs)
         """
-    assert python(write("many.py", code)).stdout == "{'ok'}\n1 0 0\n"
+    assert python(write("many.py", code), sized(quick=200, full=2000)).stdout == "{'ok'}\n1 0 0\n"
 
 
 def test_neither_a_slow_disk_nor_a_blocking_tool_stalls_the_event_loop(monkeypatch):

@@ -1,7 +1,6 @@
 """Workers, on real Temporal and real Postgres."""
 
 import asyncio
-import os
 import random
 import signal
 import time
@@ -9,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import by_turn, cli, lines, start, until, write
+from helpers import by_turn, cli, lines, sized, start, until, write
 from servers import Postgres
 from temporalio.client import Client
 
@@ -160,7 +159,7 @@ def test_a_run_that_keeps_killing_workers_is_set_aside_and_its_neighbours_are_no
 
 
 def test_chaos_loses_no_run_and_doubles_no_effect(api, temporal, workers, monkeypatch):
-    count, rng = int(os.environ.get("STATELOOP_FLEET_RUNS", "120")), random.Random(1)
+    count, rng = sized(quick=120, full=120, huge=1000), random.Random(1)
     api.keeps_requests = False
     api.always(by_turn(*[call("pay", part=part, seconds=0.4) for part in range(3)], "ok"))
     with Postgres() as database:

@@ -1,14 +1,13 @@
 import io
 import itertools
 import json
-import os
 import random
 import time
 import tracemalloc
 from datetime import timedelta
 
 import pytest
-from helpers import assert_replays, by_turn, cli, lines, python, start, until, write
+from helpers import assert_replays, by_turn, cli, lines, python, sized, start, until, write
 from PIL import Image
 
 from stateloop import Agent, InvalidInput, Limits, Runs, tool
@@ -256,7 +255,7 @@ def test_the_apis_own_compaction_works(make, api):
 
 @pytest.mark.timeout(1800)
 def test_a_very_long_run_through_ten_kills(api):
-    steps = int(os.environ.get("STATELOOP_LONG_STEPS", "700"))
+    steps = sized(quick=700, full=5000)
     api.window, api.keeps_requests = 200_000, False
     api.always(reader(steps, size=2_000))
     app = f"""

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import by_turn, cli, contents, lines, python, start, until, write
+from helpers import by_turn, cli, contents, lines, python, sized, start, until, write
 
 from stateloop import RunBusy, Runs
 from stateloop.testing import call, thinking
@@ -117,15 +117,16 @@ def test_two_drivers_race_two_hundred_times(api, store, spawn):
         """
     racers = [spawn(write("racer.py", racer), stdin=-1) for _ in range(2)]
     endings = Counter()
-    for number in range(200):
+    races = sized(quick=40, full=200)
+    for number in range(races):
         if number % 2:  # Half of the races are to resume a run, and half to start one.
             python_app().submit(f"order-{number}", run_id=f"order-{number}")
         for process in racers:
             print(f"order-{number}", file=process.stdin, flush=True)
         endings.update(process.stdout.readline().strip() for process in racers)
-    assert sorted(lines("ledger")) == sorted(f"order-{number}" for number in range(200))
+    assert sorted(lines("ledger")) == sorted(f"order-{number}" for number in range(races))
     assert set(endings) == {"finished", "busy"}
-    assert len(api.raw) == 400
+    assert len(api.raw) == 2 * races
 
 
 def python_app():

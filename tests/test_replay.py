@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import by_turn, cli, contents, python, results, write
+from helpers import by_turn, cli, contents, python, results, sized, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
@@ -239,7 +239,7 @@ def test_the_loader_takes_a_file_whole_or_refuses_it(recording):
 
     text = recording.read_text()
 
-    @settings(max_examples=1000)
+    @settings(max_examples=sized(quick=150, full=1000))
     @given(st.data())
     def fuzz(data):
         rows = [json.loads(row) for row in text.splitlines()]

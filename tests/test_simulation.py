@@ -1,7 +1,7 @@
 import itertools
-import os
 
 import pytest
+from helpers import sized
 from simulation import crash_everywhere
 
 from stateloop.engine.journal import lease as journal
@@ -9,7 +9,7 @@ from stateloop.engine.store import open_store
 from stateloop.engine.store.sqlite import MemoryStore
 from stateloop.states.events import CallStarted
 
-POINTS = int(os.environ.get("STATELOOP_CRASH_POINTS", "600"))
+POINTS = sized(quick=80, full=10_400)
 SHARDS = 4
 
 
@@ -30,7 +30,7 @@ def test_no_crash_repeats_an_effect(shard):
 
 @pytest.mark.timeout(1800)
 def test_no_crash_repeats_an_effect_on_disk(store):
-    points = max(100, POINTS / 20)
+    points = POINTS / 20
     assert crash_until(points, itertools.count(10_000), lambda: open_store(store)) >= points
 
 

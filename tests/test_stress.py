@@ -1,15 +1,14 @@
 """Four processes share one SQLite store, while their tools meddle with its files and they are killed at random."""
 
-import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import lines
+from helpers import lines, sized
 from hosts.checks import PROGRAMS, Host, tell
 
-RUNS = int(os.environ.get("STATELOOP_STRESS_RUNS", 60))  # The full size is 1000.
+RUNS = sized(quick=60, full=60, huge=1000)
 PROCESSES = 4
 KILLS_EACH = 2 + RUNS // 100
 

@@ -11,7 +11,7 @@ import zoneinfo
 
 import pytest
 from fake_api import Raw
-from helpers import assert_replays, contents, results
+from helpers import assert_replays, contents, results, sized
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -197,7 +197,7 @@ near_blocks = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=sized(quick=75, full=300))
 @given(values | near_blocks | st.lists(near_blocks | texts, max_size=3))
 def test_any_result_leaves_a_valid_history_that_reloads(value):
     model = ScriptedModel([call("give"), "ok"])
@@ -207,7 +207,7 @@ def test_any_result_leaves_a_valid_history_that_reloads(value):
     assert agent.runs.get(run.id) == run
 
 
-@settings(max_examples=300)
+@settings(max_examples=sized(quick=75, full=300))
 @given(st.sampled_from(["content", "stop_reason", "usage", "container", "stop_details", "model"]), values)
 def test_any_reply_is_folded_or_refused(field, value):
     from stateloop.engine.model.client import checked_reply
