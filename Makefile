@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN = .venv/bin
+STATELOOP_TEST_SIZE ?= quick
 
 .PHONY: demo test lint diagrams bench bench-wide bench-fleet
 
@@ -9,7 +10,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	@# Tests start many processes, and each would compile the library again where Python writes no bytecode.
 	@$(BIN)/python -m compileall -q states tools engine src
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs $(if $(filter quick,$(STATELOOP_TEST_SIZE)),--no-slow)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

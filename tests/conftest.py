@@ -16,6 +16,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-slow", action="store_true", help="Leave out the tests that are marked slow.")
+
+
+def is_slow(item):
+    mark = item.get_closest_marker("slow")
+    case = item.name.partition("[")[2].removesuffix("]")
+    return mark is not None and case != mark.kwargs.get("but")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--no-slow"):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--no-slow"):
+        terminalreporter.write_line("The slow tests were left out. For everything: STATELOOP_TEST_SIZE=full make test")
+
+
 def pytest_collection_finish():
     gc.freeze()  # What is imported by now stays, so the collector need not walk it again and again.
 

@@ -47,6 +47,7 @@ def test_a_tool_may_call_the_sync_api_and_sees_the_callers_context():
     assert contents(Agent(tools=[from_the_loop, from_a_thread], client=model).run("go")) == ["inner", "inner!"]
 
 
+@pytest.mark.slow
 def test_a_run_capped_in_one_process_finishes_in_another(api):
     api.always(by_turn(*[[thinking(), call("step", n=n)] for n in range(5)], "all done"))
     write(
@@ -243,6 +244,7 @@ def test_corrections_are_bounded_and_survive_crashes(make):
     assert {run.output.name for run in crashed} == {"Oslo"}
 
 
+@pytest.mark.slow
 def test_a_type_checker_knows_the_output_and_the_tools():
     code = """
         from pydantic import BaseModel

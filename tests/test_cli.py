@@ -66,6 +66,7 @@ def test_the_answer_goes_to_stdout_and_progress_to_stderr(api):
     assert [tool["name"] for tool in api.requests[0]["tools"]] == ["calculator"]
 
 
+@pytest.mark.slow
 def test_file_tools_come_only_with_dir_and_the_hint_carries_the_run_on(api):
     write("notes.txt", "the answer")
     api.script(call("list_files"), call("read_file", path="notes.txt"), "ok")
@@ -77,6 +78,7 @@ def test_file_tools_come_only_with_dir_and_the_hint_carries_the_run_on(api):
         assert capped.returncode == code
 
 
+@pytest.mark.slow
 def test_no_key_is_one_clear_line(monkeypatch, tmp_path):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     for name in ("HOME", "XDG_CONFIG_HOME"):  # So that the SDK finds no profile either.
@@ -88,7 +90,7 @@ def test_no_key_is_one_clear_line(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        (["run", "go", "--model", "claude-nope"], 1, "check the model's name"),
+        pytest.param(["run", "go", "--model", "claude-nope"], 1, "check the model's name", marks=pytest.mark.slow),
         (["run", " "], 2, "it is empty"),
         (["run", "go", "--max-steps", "0"], 2, "max_steps: Input should be greater than 0"),
         (["run", "go", "--dir", "nowhere"], 2, "need a folder"),
@@ -96,7 +98,7 @@ def test_no_key_is_one_clear_line(monkeypatch, tmp_path):
         (["run", "go", "--app", "nowhere.py"], 2, "no such file"),
         (["run", "go", "--app", "app:other"], 2, "Try --app app:agent"),
         (["run", "go", "--app", "broken.py"], 2, "broken.py, line 1"),
-        (["run", "go", "--store", "."], 1, "cannot be used"),
+        pytest.param(["run", "go", "--store", "."], 1, "cannot be used", marks=pytest.mark.slow),
         (["run", "go", "--mcp", "app.py"], 2, "not valid JSON"),
         (["resume", "nope"], 2, "no run 'nope'"),
         (["resume"], 2, "one run id"),
@@ -114,12 +116,14 @@ def test_trouble_is_one_clear_line(api, arguments, code, message):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_a_wrong_key_is_one_clear_line(api, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "another-dummy")
     done = cli("run", "go")
     assert (done.returncode, len(done.stderr.splitlines()), "check the API key" in done.stderr) == (1, 1, True)
 
 
+@pytest.mark.slow
 def test_reading_deciding_and_replaying_never_import_the_sdk(api):
     api.script(call("refund", amount=1) | {"id": "c"})
     assert cli("run", "go", "--app", "app.py", "--id", "r").returncode == 3
@@ -135,6 +139,7 @@ def test_reading_deciding_and_replaying_never_import_the_sdk(api):
         assert (done.returncode, re.findall(r"\| +(?:anthropic|genai_prices)$", done.stderr, re.M)) == (0, [])
 
 
+@pytest.mark.slow(but="sqlite")
 def test_every_verb_on_one_run(api, store, monkeypatch):
     monkeypatch.setenv("STATELOOP_APP", "app:agent")
     api.always(by_turn(call("echo", text="x" * 150_000) | {"id": "e"}, call("refund", amount=1) | {"id": "c"}, "ok"))
@@ -166,6 +171,7 @@ def test_every_verb_on_one_run(api, store, monkeypatch):
     assert lines("ledger") == []
 
 
+@pytest.mark.slow
 def test_escape_codes_cannot_act_on_the_terminal(api):
     api.script([HOSTILE, call("echo", text=HOSTILE), call("x" + HOSTILE)], reply(HOSTILE))
     for verb in (
@@ -181,6 +187,7 @@ def test_escape_codes_cannot_act_on_the_terminal(api):
         assert not re.search("[\x1b\x07\x9b\r\u202e]", (done.stdout + done.stderr).decode())
 
 
+@pytest.mark.slow
 def test_show_follows_a_run_that_another_process_drives(api):
     api.script(call("wait"), "The end")
     with start("-m", "stateloop", "run", "go", "--app", "app.py", "--id", "r"):
@@ -191,6 +198,7 @@ def test_show_follows_a_run_that_another_process_drives(api):
             assert "model: The end" in follower.stdout.read()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_spinner_streaming_and_inline_approvals(api):
     slow = lambda request: until(Path("go-on").exists) and [call("refund", amount=n) for n in (1, 2, 3)]  # noqa: E731
     api.script(slow, "All settled")
@@ -233,6 +241,7 @@ def test_a_chat_can_be_left_and_picked_up_again(api):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_the_installed_demo_runs_beside_a_users_own_modules(tmp_path, source):
     if not os.environ.get("CI"):
         pytest.skip("installs into a new environment; set CI=1 to run it")
@@ -264,6 +273,7 @@ def test_the_demo_needs_no_key_and_shows_a_cap_and_a_kill(monkeypatch):
     assert [info.state for info in Runs("demo.db").list()] == ["finished"] * 3
 
 
+@pytest.mark.slow
 def test_what_a_tool_prints_stays_out_of_a_piped_answer(api):
     write("noisy.py", "import stateloop\ndef debug(): print('DEBUG')\nagent = stateloop.Agent(tools=[debug])")
     api.script(call("debug"), "ok")

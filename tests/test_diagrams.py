@@ -96,6 +96,7 @@ def test_a_notebook_shows_a_run_as_text(hostile):
     assert ("<img" in shown, html.escape(HOSTILE[1]) in shown, "6 steps" in shown) == (False, True, True)
 
 
+@pytest.mark.slow
 def test_the_real_mermaid_renders_each_diagram(hostile, browser):
     if not (script := os.environ.get("STATELOOP_MERMAID")):
         missing("set STATELOOP_MERMAID to mermaid.min.js")

@@ -45,6 +45,7 @@ def succeeds(*arguments):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.slow(but="README.md")
 def test_a_pages_python_runs_and_prints_what_it_says(api, page):
     api.always(obliging)
     source = "\n".join(blocks(page, "python"))
@@ -84,6 +85,7 @@ def test_the_commands_links_verbs_and_event_types_in_the_docs_are_real():
         ("local_model", "The answer."),
     ],
 )
+@pytest.mark.slow
 def test_an_example_runs(api, name, printed):
     api.always(obliging)
     assert printed in succeeds(EXAMPLES / f"{name}.py", api.url, "local", KEY)
@@ -92,6 +94,7 @@ def test_an_example_runs(api, name, printed):
     assert (info.state, {(call.ran, call.is_error) for call in trace.calls}) == ("finished", {(True, False)})
 
 
+@pytest.mark.slow
 def test_the_mcp_example_runs(api):
     if not shutil.which("mcp-server-filesystem"):
         missing("npm's @modelcontextprotocol/server-filesystem is not on the PATH")
@@ -99,6 +102,7 @@ def test_the_mcp_example_runs(api):
     assert succeeds(EXAMPLES / "mcp_files.py", ".") == "Just one.\n"
 
 
+@pytest.mark.slow
 def test_the_refund_example_is_short_and_is_approved_from_a_second_process(api):
     api.always(obliging)
     assert len((EXAMPLES / "refund.py").read_text().splitlines()) < 20
@@ -108,6 +112,7 @@ def test_the_refund_example_is_short_and_is_approved_from_a_second_process(api):
     assert succeeds(EXAMPLES / "refund.py") == "The answer.\n"
 
 
+@pytest.mark.slow
 def test_the_documents_example_can_be_killed_and_rerun(api):
     Path("papers").mkdir()
     steps = [call("list_files")]

@@ -74,6 +74,7 @@ def histories(temporal):
     return asyncio.run(fetch())
 
 
+@pytest.mark.slow
 def test_each_kind_of_wake_up_and_only_ids_in_temporal(api, store, temporal, workers):
     api.always(by_turn(call("gated", part=1), "PRIVATE answer", "Noted"))
     runs, run_id = Runs(), submitter().submit("PRIVATE prompt", limits=Limits(max_steps=1))
@@ -100,6 +101,7 @@ def test_each_kind_of_wake_up_and_only_ids_in_temporal(api, store, temporal, wor
     assert submitter().replay(runs.get(run_id)) == runs.get(run_id)
 
 
+@pytest.mark.slow
 def test_an_outage_is_retried_later_and_a_lasting_failure_is_not(api, workers):
     api.script(*[api_error(529)] * 6, "Back", api_error(401), "Requeued")
     workers()
@@ -114,6 +116,7 @@ def test_an_outage_is_retried_later_and_a_lasting_failure_is_not(api, workers):
     assert runs.wait(second, timeout=120).output == "Requeued"
 
 
+@pytest.mark.slow
 def test_sigterm_drains_a_worker_and_another_carries_on(api, workers):
     api.always(by_turn(call("pay", part=1, seconds=2), call("pay", part=2), "ok"))
     first, run_id = workers(), submitter().submit("go", run_id="r")
@@ -124,6 +127,7 @@ def test_sigterm_drains_a_worker_and_another_carries_on(api, workers):
     assert (Runs().wait(run_id, timeout=120).output, lines("ledger")) == ("ok", ["r/1", "r/2"])
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_killing_workers_is_set_aside_and_its_neighbours_are_not(api, workers):
     def die_beside_the_others(request):
         if request["messages"][0]["content"] == "poison":
@@ -158,6 +162,7 @@ def test_a_run_that_keeps_killing_workers_is_set_aside_and_its_neighbours_are_no
     assert [runs.get(run_id).state for run_id in others] == ["finished"] * 4
 
 
+@pytest.mark.slow
 def test_chaos_loses_no_run_and_doubles_no_effect(api, temporal, workers, monkeypatch):
     count, rng = sized(quick=120, full=120, huge=1000), random.Random(1)
     api.keeps_requests = False

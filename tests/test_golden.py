@@ -182,6 +182,7 @@ def test_a_process_of_format_1_that_was_idle_cannot_write_afterwards(new_copy, d
         assert runs.store.read(lambda tables: tables.execute("PRAGMA user_version").fetchone(), None) == (2,)
 
 
+@pytest.mark.slow
 def test_several_processes_may_upgrade_at_once(new_copy):
     location = new_copy()
     source = "import sys, stateloop; print(flush=True); input(); stateloop.Runs(sys.argv[1]).send('chat', 'hello')"

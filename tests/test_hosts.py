@@ -15,6 +15,8 @@ from helpers import lines, turn
 from hosts.checks import PROGRAMS, Host, answer, model, need, order_of, tell
 from servers import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def host(api):

@@ -68,6 +68,7 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+@pytest.mark.slow
 def test_watch_a_live_run_approve_its_call_and_see_it_finish(api, store, serve, page):
     api.script(call("wait"), call("refund", amount=5), "Refunded in full")
     page.goto(serve("--app", "app.py"))
@@ -97,6 +98,7 @@ def test_watch_a_live_run_approve_its_call_and_see_it_finish(api, store, serve, 
     assert Runs(":memory:").load(download.value.path()).steps == 2
 
 
+@pytest.mark.slow
 def test_resolve_a_doubt_raise_a_cap_and_get_the_command_without_an_app(api, agent, serve, page):
     api.script(call("transfer"), "ok")
     agent.run("Move it", run_id="r", limits=Limits(max_steps=1))
@@ -115,6 +117,7 @@ def test_resolve_a_doubt_raise_a_cap_and_get_the_command_without_an_app(api, age
     assert (run.output, run.messages[2]["content"][0]["content"]) == ("ok", "It arrived")
 
 
+@pytest.mark.slow
 def test_a_sub_agents_call_is_shown_in_place_and_a_stale_click_does_nothing(api, agent, serve, page):
     api.always(
         lambda r: (
@@ -136,6 +139,7 @@ def test_a_sub_agents_call_is_shown_in_place_and_a_stale_click_does_nothing(api,
     assert lines("ledger") == ["1"]
 
 
+@pytest.mark.slow
 def test_hostile_text_is_inert(api, agent, serve, page):
     api.script(
         [thinking(HOSTILE), HOSTILE, call("echo", text=HOSTILE), call(HOSTILE)],

@@ -254,6 +254,7 @@ def test_the_apis_own_compaction_works(make, api):
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.slow
 def test_a_very_long_run_through_ten_kills(api):
     steps = sized(quick=700, full=5000)
     api.window, api.keeps_requests = 200_000, False
@@ -348,6 +349,7 @@ def test_listings_and_statistics_read_only_what_they_show():
 
 
 @pytest.mark.parametrize("content", [False, True])
+@pytest.mark.slow(but="False")
 def test_spans_follow_the_conventions_and_hold_content_only_on_request(api, monkeypatch, content):
     api.script([call("act", secret="PRIVATE"), call("act", secret="")], "ok")
     if content:

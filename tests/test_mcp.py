@@ -60,6 +60,7 @@ def test_paged_lists_images_errors_and_approvals(make, api, server):
 
 
 @pytest.mark.parametrize("trouble", ["stall", "die"])
+@pytest.mark.slow(but="stdio-die")
 def test_a_server_that_stalls_or_dies_leaves_a_doubt_and_no_repeat(make, server, trouble):
     with mcp_tools(server, timeout=1 if trouble == "stall" else 60) as tools:
         agent = make(call(trouble), call("echo", text="again"), "ok", tools=tools)
@@ -84,6 +85,7 @@ def test_a_call_can_be_cancelled_and_the_server_closed_from_another_task(make):
     assert (Runs().info("r").interrupted, servers_alive()) == (True, [])
 
 
+@pytest.mark.slow
 def test_bad_schemas_names_and_servers_are_named_at_once():
     for server in ({"command": "no-such-program"}, [sys.executable, "-c", "pass"], "http://127.0.0.1:9/mcp"):
         with pytest.raises(InvalidTool, match="could not be listed"):
@@ -96,6 +98,7 @@ def test_bad_schemas_names_and_servers_are_named_at_once():
     assert servers_alive() == []
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_no_server_behind_and_the_call_in_doubt(api):
     api.always(by_turn(call("stall"), "ok"))
     write(
@@ -110,6 +113,7 @@ def test_a_kill_leaves_no_server_behind_and_the_call_in_doubt(api):
     until(lambda: not servers_alive())
 
 
+@pytest.mark.slow
 def test_the_cli_takes_an_mcp_servers_file(api, monkeypatch):
     monkeypatch.setenv("WHO", "world")
     api.script(call("my_server_echo"), "ok")
@@ -119,6 +123,7 @@ def test_the_cli_takes_an_mcp_servers_file(api, monkeypatch):
     assert (done.stdout, "hello world" in done.stderr, servers_alive()) == ("ok\n", True, [])
 
 
+@pytest.mark.slow
 def test_the_published_filesystem_server(make, tmp_path):
     if not (program := shutil.which("mcp-server-filesystem")):
         missing("npm's @modelcontextprotocol/server-filesystem is not on the PATH")

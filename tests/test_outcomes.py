@@ -264,6 +264,7 @@ DEPLOY = """
 
 
 @pytest.mark.parametrize("api_kind", ["sync", "async"])
+@pytest.mark.slow
 def test_ctrl_c_that_also_ends_a_tools_subprocess_leaves_a_doubt(api, api_kind):
     api.always(by_turn(call("deploy"), call("deploy"), "ok"))
     write("app.py", DEPLOY)

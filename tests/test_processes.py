@@ -51,6 +51,7 @@ def saved_results():
     return Runs().list() and sum(call.status == "done" for call in Runs().get("r").calls)
 
 
+@pytest.mark.slow(but="sqlite")
 def test_three_refunds_and_a_kill(api, store, spawn):
     calls = [call("refund", order="a"), call("refund", order="b"), call("refund", order="c", hang=True)]
     api.always(by_turn([thinking(), *calls, call("look", order="d", hang=True), call("alone", order="e")], "ok"))
@@ -89,6 +90,7 @@ def test_a_stopped_driver_on_one_machine_is_never_taken_over(api, spawn):
     assert (driver.communicate()[0], lines("ledger")) == ("finished\n", ["a"])
 
 
+@pytest.mark.slow
 def test_a_frozen_driver_on_postgres_is_taken_over_and_then_writes_nothing(api, postgres, spawn, monkeypatch):
     monkeypatch.setenv("STATELOOP_STORE", postgres.new_database() + "?options=-c%20idle_session_timeout%3D1500")
     api.always(by_turn([call("refund", order="a", hang=True), call("alone", order="b")], "ok"))
@@ -103,6 +105,7 @@ def test_a_frozen_driver_on_postgres_is_taken_over_and_then_writes_nothing(api, 
     assert (Runs().info("r").events, lines("ledger")) == (events, ["a"])
 
 
+@pytest.mark.slow(but="sqlite")
 def test_two_drivers_race_two_hundred_times(api, store, spawn):
     api.always(lambda request: by_turn(call("refund", order=request["messages"][0]["content"]), "ok")(request))
     racer = """
@@ -135,6 +138,7 @@ def python_app():
     return scope["agent"]
 
 
+@pytest.mark.slow
 def test_eight_processes_create_and_share_one_store(store, spawn):
     writer = """
         import sys
@@ -159,6 +163,7 @@ def test_eight_processes_create_and_share_one_store(store, spawn):
 @pytest.mark.parametrize(
     "command", [["app.py", "r"], ["-m", "stateloop", "run", "go", "--id", "r", "--app", "app:agent"]]
 )
+@pytest.mark.slow(but="command0-2")
 def test_a_signal_lets_tools_finish_starts_nothing_and_says_how_to_resume(api, spawn, number, command):
     import time
 
@@ -175,6 +180,7 @@ def test_a_signal_lets_tools_finish_starts_nothing_and_says_how_to_resume(api, s
     assert (python("app.py", "r").stdout, lines("ledger")) == ("finished\n", ["a", "b"])
 
 
+@pytest.mark.slow
 def test_a_second_interrupt_does_not_wait_for_the_tool(api, spawn):
     import time
 
@@ -194,11 +200,13 @@ def test_a_second_interrupt_does_not_wait_for_the_tool(api, spawn):
     assert (python("app.py", "r").stdout, lines("ledger")) == ("paused\n", ["a"])
 
 
+@pytest.mark.slow
 def test_a_stuck_thread_blocks_neither_the_run_nor_the_exit(api):
     api.script(call("impatient", order="a", hang=True))
     assert python("app.py", "r").stdout == "paused\n"
 
 
+@pytest.mark.slow
 def test_a_call_before_an_approval_is_not_repeated_by_the_process_that_resumes(api):
     api.script(call("refund", order="a"), call("gated", order="b"), "ok")
     paused = json.loads(cli("run", "go", "--app", "app:agent", "--id", "r", "--json").stdout)
@@ -208,6 +216,7 @@ def test_a_call_before_an_approval_is_not_repeated_by_the_process_that_resumes(a
     assert (python("app.py", "r").stdout, lines("ledger")) == ("finished\n", ["a", "c"])
 
 
+@pytest.mark.slow
 def test_a_forked_process_drives_runs_of_its_own(api, store):
     api.always(by_turn(call("refund", order="a"), "ok"))
     code = """
@@ -219,6 +228,7 @@ def test_a_forked_process_drives_runs_of_its_own(api, store):
     assert python(write("pool.py", code)).stdout == "ok ['ok', 'ok', 'ok', 'ok'] ok 6\n"
 
 
+@pytest.mark.slow
 def test_a_tool_that_reads_the_stores_own_files_costs_no_lock(api, spawn):
     grep = """
     def grep():

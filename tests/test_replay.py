@@ -337,6 +337,7 @@ def test_users_can_crash_their_own_agent():
     assert set(endings) == {("finished", 1), ("in-doubt", 0), ("in-doubt", 1)}
 
 
+@pytest.mark.slow
 def test_the_plugin_records_on_request_and_replays_from_then_on(api):
     source = """
         from stateloop import Agent, tool

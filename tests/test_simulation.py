@@ -10,7 +10,7 @@ from stateloop.engine.store.sqlite import MemoryStore
 from stateloop.states.events import CallStarted
 
 POINTS = sized(quick=80, full=10_400)
-SHARDS = 4
+SHARDS = sized(quick=2, full=4)
 
 
 def crash_until(points, seeds, new_store):
@@ -29,6 +29,7 @@ def test_no_crash_repeats_an_effect(shard):
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.slow
 def test_no_crash_repeats_an_effect_on_disk(store):
     points = POINTS / 20
     assert crash_until(points, itertools.count(10_000), lambda: open_store(store)) >= points

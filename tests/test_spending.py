@@ -66,12 +66,14 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow(but="sqlite")
 def test_a_rerun_script_passes_over_the_follow_ups_that_it_gave(store):
     assert python(write("script.py", SCRIPT)).returncode == -9
     assert [python("script.py").stdout for _ in range(2)] == ["did refund\ndid email\n"] * 2
     assert lines("ledger") == ["lookup", "refund", "email"]
 
 
+@pytest.mark.slow
 def test_a_message_from_elsewhere_does_not_derail_a_rerun(make, api):
     api.always(echo)
     agent = make(name="stateloop")
@@ -97,6 +99,7 @@ def test_a_chat_can_say_yes_twice(make, api):
     assert said(agent.resume("r", message="yes")) == ["hi", "yes", "yes", "yes", "no", "yes", "yes"]
 
 
+@pytest.mark.slow(but="sqlite")
 def test_a_message_with_a_known_id_is_not_delivered_again(make, api, store):
     api.always(echo)
     agent = make(name="stateloop")
@@ -193,6 +196,7 @@ SHOP = """
 """
 
 
+@pytest.mark.slow
 def test_an_approval_is_not_spent_without_the_runs_deps(api):
     api.always(by_turn(call("refund"), "ok"))
     python(write("shop.py", SHOP))
@@ -260,6 +264,7 @@ def test_a_repeated_approval_does_not_reach_the_next_call_of_the_same_id(depth):
 
 
 @pytest.mark.parametrize(("sent_to", "shown_at"), [("r", "r"), ("r", "r/1.0"), ("r/1.0", "r")])
+@pytest.mark.slow(but="r-r/1.0")
 def test_unread_notes_show_wherever_a_call_is_decided(sent_to, shown_at):
     from starlette.testclient import TestClient
 
@@ -382,6 +387,7 @@ def test_the_time_of_a_request_that_was_cancelled_counts(api):
     assert_replays(agent, "r")
 
 
+@pytest.mark.slow
 def test_the_printed_way_past_a_budget_works(api):
     api.script(reply(call("calculator", expression="1"), usage=USAGE), "ok")
     advice = cli("run", "go", "--max-cost", "0.0001").stderr.rpartition("Go on with: stateloop ")[2]
@@ -529,6 +535,7 @@ POISON = """
 
 
 @pytest.mark.parametrize(("where", "reason"), [("tool", "in-doubt"), ("child", "in-doubt"), ("model", "crashed")])
+@pytest.mark.slow(but="tool-in-doubt")
 def test_resume_all_sets_aside_a_run_that_keeps_killing_it(where, reason):
     app = ["--app", write("app.py", POISON)]
     assert cli("run", where, "--id", "r", *app).returncode == -9

@@ -250,6 +250,7 @@ def test_runs_outlast_a_restart_of_postgres_on_a_few_connections(postgres):
         assert all(agent.runs.get(run.id) == run and run.steps == 11 for run in runs)
 
 
+@pytest.mark.slow
 def test_a_postgres_password_is_never_printed(postgres):
     url = postgres.new_database()
     Agent(tools=[tool(lambda: 1, name="act", approval=True)], client=ScriptedModel([call("act")]), store=url).run(

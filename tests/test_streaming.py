@@ -61,12 +61,14 @@ def test_leaving_early_leaves_a_run_that_resumes_at_once(make, api, leave_at):
     assert_replays(agent, "async")
 
 
+@pytest.mark.slow
 def test_a_stream_that_is_never_finished_does_not_hold_up_the_exit(api):
     api.always(SCRIPT)
     done = python("-c", "import stateloop; s = stateloop.Agent().stream('go'); next(s)")
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_stream_saves_no_part_of_it(api):
     api.always(lambda request: until(Path("killed").exists) and "Whole")
     write("app.py", "import stateloop; print([*stateloop.Agent().stream('go', run_id='r')][-1].output)")

@@ -39,6 +39,7 @@ def supervise(host, number):
 
 
 @pytest.mark.timeout(300 + RUNS)
+@pytest.mark.slow
 def test_every_run_finishes_and_pays_once(api):
     def work(name):
         batches = [[f"{name}-{number}-{index}" for index in range(3)] for number in range(PROCESSES)]

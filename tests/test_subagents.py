@@ -79,6 +79,7 @@ def test_a_child_is_never_in_doubt_whenever_the_crash_comes():
     assert runs > 12
 
 
+@pytest.mark.slow
 def test_a_killed_child_resumes(api):
     api.always(
         lambda r: (

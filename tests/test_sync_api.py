@@ -296,6 +296,7 @@ def test_what_stops_an_inline_tool_from_outside_reaches_the_caller():
         "None",
     ],
 )
+@pytest.mark.slow
 def test_forked_workers_never_share_a_connection(api, client):
     api.always(lambda request: time.sleep(0.01) or request["messages"][0]["content"])
     source = """
@@ -320,6 +321,7 @@ def test_forked_workers_never_share_a_connection(api, client):
     assert len(lines("hooked")) == 32 * ("note" in client)
 
 
+@pytest.mark.slow
 def test_a_forked_worker_has_its_own_mcp_session():
     source = """
         from stateloop.tools import mcp_tools
@@ -340,6 +342,7 @@ def test_a_forked_worker_has_its_own_mcp_session():
     assert output_of(source.replace("SERVER", repr(str(ROOT / "tests/mcp_server.py")))) == "True\nTrue\n"
 
 
+@pytest.mark.slow(but="sqlite")
 def test_a_fork_at_any_moment_leaves_the_child_able_to_run(store):
     source = """
         import warnings
