@@ -84,7 +84,8 @@ def make(api):
 def postgres():
     if not postgres_programs():
         missing("PostgreSQL is not installed")
-    with Postgres() as server:
+    # Only a power cut could tell, and hundreds of databases are slow to make and remove once they reach the disk.
+    with Postgres(fsync=False) as server:
         yield server
 
 

@@ -24,7 +24,8 @@ def postgres_programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, fsync=True):
+        self.fsync = fsync
         self.folder, self.port = Path(tempfile.mkdtemp()), free_port()
         # The server refuses to run as root.
         self.user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
@@ -39,7 +40,9 @@ class Postgres:
         subprocess.run(command, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories='' -c max_connections=200"
+        options = (
+            f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories='' -c max_connections=200 -c fsync={self.fsync}"
+        )
         self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):
