@@ -168,7 +168,8 @@ def test_a_full_disk_stops_the_run_and_loses_nothing():
             agent.run("go", run_id="r")
         except StoreError as error:
             print("free space" in str(error), 0 < len(effects) < 20)
-        for process in psutil.Process(), *psutil.Process().children():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))  # First, or a keeper could yet inherit the limit.
+        for process in psutil.Process().children():
             process.rlimit(resource.RLIMIT_FSIZE, (-1, -1))
         print(agent.resume("r").output, effects == list(range(20)))
         """
