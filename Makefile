@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN = .venv/bin
+STATELOOP_TEST_SIZE ?= quick
 
 .PHONY: demo test lint diagrams bench bench-wide bench-fleet
 
@@ -7,7 +8,9 @@ demo: .venv/.installed
 	@$(BIN)/stateloop demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -rs
+	@# Tests start many processes, and each would compile the library again where Python writes no bytecode.
+	@$(BIN)/python -m compileall -q states tools engine src
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs $(if $(filter quick,$(STATELOOP_TEST_SIZE)),--no-slow)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

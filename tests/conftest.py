@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -15,6 +16,31 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-slow", action="store_true", help="Leave out the tests that are marked slow.")
+
+
+def is_slow(item):
+    mark = item.get_closest_marker("slow")
+    case = item.name.partition("[")[2].removesuffix("]")
+    return mark is not None and case != mark.kwargs.get("but")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--no-slow"):
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--no-slow"):
+        terminalreporter.write_line("The slow tests were left out. For everything: STATELOOP_TEST_SIZE=full make test")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays, so the collector need not walk it again and again.
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test, and no process that it starts, can reach a real API or the developer's own store."""
@@ -29,7 +55,10 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def api(monkeypatch):
+def api(monkeypatch, tmp_path):
+    # The fake speaks plain HTTP, and loading the system's certificates is most of what a new client costs.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     server = FakeApi()
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     yield server
@@ -55,7 +84,8 @@ def make(api):
 def postgres():
     if not postgres_programs():
         missing("PostgreSQL is not installed")
-    with Postgres() as server:
+    # Only a power cut could tell, and hundreds of databases are slow to make and remove once they reach the disk.
+    with Postgres(fsync=False) as server:
         yield server
 
 
