@@ -16,6 +16,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-logo
 
 diagrams: .venv/.installed
 	$(BIN)/python diagrams/generate.py

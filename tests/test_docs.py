@@ -132,3 +132,13 @@ def test_the_documents_example_can_be_killed_and_rerun(api):
 def test_the_example_suite_passes_with_no_api():
     shutil.copytree(EXAMPLES / "support", "copied")
     assert "4 passed" in succeeds("-m", "pytest", "copied")
+
+
+def test_the_architecture_page_names_only_what_exists():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`((?:states|tools|engine|src|tests)/[\w/.]*)`", page)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    named = re.findall(r"`(?:\w+\.)?(\w+)` in\s+`([\w/]+\.py)`", page)
+    assert len(named) > 10
+    for name, path in named:
+        assert re.search(rf"(def {name}\(|^{name}\b)", (ROOT / path).read_text(encoding="utf-8"), re.M), name

@@ -1,10 +1,10 @@
 """A snapshot is a cache: it equals the fold, it can be thrown away, and it keeps opening a run cheap."""
 
 import json
-import os
 from zlib import crc32
 
 import pytest
+from helpers import sized
 from histories import History
 
 from stateloop import Agent, Limits, Run, Runs, tool
@@ -12,7 +12,7 @@ from stateloop.engine.journal import reader, snapshot
 from stateloop.states import events, fold
 from stateloop.testing import ScriptedModel, call, reply
 
-SEEDS = 150 if os.environ.get("CI") else 12
+SEEDS = sized(10, 150)
 FULL_WINDOW = {"input_tokens": 950_000, "output_tokens": 1}
 
 
