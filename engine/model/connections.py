@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import inspect
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import httpcore2
@@ -12,23 +12,23 @@ import httpx2
 from ...tools.forks import PerProcess, is_forked
 from ...tools.loops import current_caller
 
-POOLS = (httpcore2.ConnectionPool, httpcore2.AsyncConnectionPool)
-HTTP_CLIENTS = (httpx2.Client, httpx2.AsyncClient)
-HOLDERS = (*HTTP_CLIENTS, httpx2.BaseTransport, httpx2.AsyncBaseTransport)
-
-ByLoop = dict[asyncio.AbstractEventLoop | None, Any]
+T = TypeVar("T")
+SdkClient: TypeAlias = Any
+"""Any of the SDK's clients, sync or async. They have no public base class."""
+HttpClient = httpx2.Client | httpx2.AsyncClient
+ByLoop = dict[asyncio.AbstractEventLoop | None, HttpClient | None]
 
 # By the user's HTTP client, so that a program which makes an `Agent` for each request still reuses connections.
 # The value `None` stands for that client itself; in an async client's entry, the key `None` says that a loop has it.
-_stand_ins: PerProcess[WeakKeyDictionary[Any, ByLoop]] = PerProcess(WeakKeyDictionary)
+_stand_ins: PerProcess[WeakKeyDictionary[HttpClient, ByLoop]] = PerProcess(WeakKeyDictionary)
 
 
-def http_client_for_here(client: Any) -> Any:
+def http_client_for_here(client: SdkClient) -> HttpClient | None:
     """An HTTP client with the SDK client's settings that may be used here; `None` if its own may be."""
     is_async = inspect.iscoroutinefunction(client.close)
     if not (is_async or is_forked()):
         return None
-    own = next((value for value in vars(client).values() if isinstance(value, HTTP_CLIENTS)), None)
+    own = next((value for value in vars(client).values() if isinstance(value, HttpClient)), None)
     if own is None:
         return None
     by_loop = _stand_ins().setdefault(own, {})
@@ -45,29 +45,33 @@ def http_client_for_here(client: Any) -> Any:
     return by_loop[loop]
 
 
-def _unshared(value: Any) -> Any:
+def _unshared(value: T) -> T:
     """A copy with empty connection pools, or the value itself if it holds none.
 
-    httpx cannot copy a client, and a new one would lack the user's proxy, certificates and hooks.
+    httpx cannot copy a client, and a new one would lack the user's proxy, certificates and hooks. The pools are found
+    by their types, so no private name is relied on.
     """
-    if isinstance(value, POOLS):
-        fresh = vars(httpcore2.ConnectionPool() if isinstance(value, POOLS[0]) else httpcore2.AsyncConnectionPool())
-        # Its lists hold its connections and requests, and its lock may be held by a thread that is gone.
-        state = {name: part for name, part in fresh.items() if isinstance(part, list) or hasattr(part, "__enter__")}
-        return _changed(value, state)
-    if isinstance(value, dict):
-        changes = _changes(value)
-        return value | changes if changes else value
-    if isinstance(value, HOLDERS) and (changes := _changes(vars(value))):
-        return _changed(value, changes)
+    if isinstance(value, httpcore2.ConnectionPool):
+        return _changed(value, _state_of(httpcore2.ConnectionPool()))
+    if isinstance(value, httpcore2.AsyncConnectionPool):
+        return _changed(value, _state_of(httpcore2.AsyncConnectionPool()))
+    if isinstance(value, dict | HttpClient | httpx2.BaseTransport | httpx2.AsyncBaseTransport):
+        changes = {name: new for name, old in _fields(value).items() if (new := _unshared(old)) is not old}
+        if changes:
+            return _changed(value, changes)
     return value
 
 
-def _changes(fields: dict[Any, Any]) -> dict[Any, Any]:
-    return {name: new for name, old in fields.items() if (new := _unshared(old)) is not old}
+def _state_of(pool: object) -> dict[str, object]:
+    """Its lists hold its connections and requests, and its lock may be held by a thread that is gone."""
+    return {name: part for name, part in vars(pool).items() if isinstance(part, list) or hasattr(part, "__enter__")}
 
 
-def _changed(value: Any, fields: dict[str, Any]) -> Any:
+def _fields(value: object) -> dict[str, object]:
+    return value if isinstance(value, dict) else vars(value)
+
+
+def _changed(value: T, changes: dict[str, object]) -> T:
     other = copy.copy(value)
-    vars(other).update(fields)
+    _fields(other).update(changes)
     return other

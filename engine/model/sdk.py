@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from functools import cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import anthropic
 import httpx2
@@ -20,7 +20,7 @@ from ...tools.threads import in_thread
 from ...tools.values import describe_error
 from ..redaction import secrets_in
 from .client import ApiError, Model, OnDelta, Request, checked_reply, classify
-from .connections import http_client_for_here
+from .connections import HttpClient, SdkClient, http_client_for_here
 from .stream import Assembly
 
 # These two move fields of the body into the URL, so they must see it as a dict.
@@ -35,14 +35,23 @@ PATH = "/v1/messages"
 NOT_A_MESSAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-def _url_of(client: Any) -> str:
+def _url_of(client: SdkClient) -> str:
     """Joining the path to the base URL is an eighth of the SDK's work on a request. Other clients route by the path."""
     is_plain = type(client) in (anthropic.Anthropic, anthropic.AsyncAnthropic) and not client.base_url.query
     return str(client.base_url).rstrip("/") + PATH if is_plain else PATH
 
 
+class _StandIn(NamedTuple):
+    """A copy of the user's client, and the other connections that it sends over."""
+
+    client: SdkClient
+    http: HttpClient
+
+
 class SdkModel(Model):
-    def __init__(self, client: Any) -> None:
+    """Sends each request through the given client, with its settings but without its retries."""
+
+    def __init__(self, client: SdkClient) -> None:
         if not all(hasattr(client, name) for name in ("with_options", "post", "messages")):
             raise InvalidInput(
                 f"`client` must be one of the SDK's clients or a ScriptedModel, not a {type(client).__name__}."
@@ -53,10 +62,10 @@ class SdkModel(Model):
         self._is_async = inspect.iscoroutinefunction(client.close)
         self._needs_dict = isinstance(client, REWRITING) or bool(client.middleware)
         self.secrets = secrets_in({name: getattr(client, name, None) for name in KEY_NAMES}, client._custom_headers)
-        self._stand_in: tuple[Any, Any] = (None, None)
-        """The other connections that were used last, and the client that sends over them."""
+        self._last_stand_in: _StandIn | None = None
 
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:
+        """An async client sends on this loop, and a sync one in a thread."""
         exchange = _Exchange(request, on_delta)
         request.so_far = exchange.so_far
         try:
@@ -71,7 +80,7 @@ class SdkModel(Model):
         finally:
             exchange.dropped.set()
 
-    def _open(self, client: Any, request: Request) -> Any:
+    def _open(self, client: SdkClient, request: Request) -> Any:
         """Middleware and the SDK's spans need the typed call. Otherwise the bytes go as they are."""
         traced = trace.get_current_span().is_recording()
         if self._needs_dict or traced or any(key in request.parts[0] for key in HEADER_KEYS):
@@ -87,7 +96,7 @@ class SdkModel(Model):
             stream_cls=stream_type,
         )
 
-    def _open_typed(self, client: Any, request: Request) -> Any:
+    def _open_typed(self, client: SdkClient, request: Request) -> Any:
         body = json.loads(request.body)
         if isinstance(client, LEGACY_BEDROCK) and (mark := body.pop("cache_control", None)):
             last = body["messages"][-1]
@@ -100,14 +109,15 @@ class SdkModel(Model):
             **arguments, **beta, extra_body=body, extra_headers=request.headers, extra_query=request.query
         )
 
-    def _client_here(self) -> Any:
+    def _client_here(self) -> SdkClient:
         http = http_client_for_here(self._client)
         if http is None:
             return self._client
-        stand_in = self._stand_in
-        if stand_in[0] is not http:
-            stand_in = self._stand_in = http, self._client.with_options(http_client=http)
-        return stand_in[1]
+        stand_in = self._last_stand_in
+        if stand_in is None or stand_in.http is not http:
+            stand_in = _StandIn(self._client.with_options(http_client=http), http)
+            self._last_stand_in = stand_in
+        return stand_in.client
 
     def _explain(self, error: Exception, exchange: "_Exchange") -> ApiError:
         if isinstance(error, anthropic.APIStatusError):
@@ -129,7 +139,7 @@ class SdkModel(Model):
 class _UntilDropped(httpx2.SyncByteStream):
     """A thread cannot be cancelled, but it can hang up. It looks at each chunk, since the SDK passes on no pings."""
 
-    def __init__(self, stream: Any, dropped: threading.Event) -> None:
+    def __init__(self, stream: httpx2.SyncByteStream, dropped: threading.Event) -> None:
         self._stream = stream
         self._dropped = dropped
 
@@ -144,7 +154,8 @@ class _Exchange:
     """The answer to one request, in whichever of its four forms: sync or async, plain or streamed."""
 
     def __init__(self, request: Request, on_delta: OnDelta | None) -> None:
-        self.request, self.answered = request, False
+        self.request = request
+        self.answered = False
         self.request_id: str | None = None
         self.dropped = threading.Event()
         self._assembly = Assembly(on_delta)
@@ -152,15 +163,18 @@ class _Exchange:
 
     def _note(self, answer: Any) -> None:
         self._response = getattr(answer, "http_response", None) or getattr(answer, "response", answer)
-        self.answered, self.request_id = True, self._response.headers.get("request-id")
+        self.answered = True
+        self.request_id = self._response.headers.get("request-id")
 
-    def _add(self, event: Any) -> None:
+    def _add(self, event: Json | anthropic.BaseModel) -> None:
         self._assembly.add(event if isinstance(event, dict) else event.to_dict(mode="json", warnings=False))
 
     def read(self, answer: Any) -> None:
+        """Take in a sync client's answer: an HTTP response, a stream, or the SDK's wrapper of either."""
         self._note(answer)
         if self.request.stream:
-            self._response.stream = _UntilDropped(self._response.stream, self.dropped)
+            if isinstance(self._response.stream, httpx2.SyncByteStream):
+                self._response.stream = _UntilDropped(self._response.stream, self.dropped)
             with answer.parse() if hasattr(answer, "parse") else answer as events:
                 for event in events:
                     if self.dropped.is_set():
@@ -168,6 +182,7 @@ class _Exchange:
                     self._add(event)
 
     async def read_async(self, answer: Any) -> None:
+        """Like `read`, for an async client."""
         self._note(answer)
         if self.request.stream:
             async with await answer.parse() if hasattr(answer, "parse") else answer as events:
@@ -175,6 +190,7 @@ class _Exchange:
                     self._add(event)
 
     def so_far(self) -> Json | None:
+        """The part of a stream that has arrived, if it makes a message."""
         try:
             part = self._assembly.so_far()
             return part and checked_reply(part)
@@ -182,6 +198,7 @@ class _Exchange:
             return None
 
     def reply(self) -> Json:
+        """The whole reply. Raises one of `NOT_A_MESSAGE` if there is none."""
         return checked_reply(self._assembly.reply() if self.request.stream else json.loads(self._response.content))
 
 
@@ -191,5 +208,5 @@ def default_model() -> SdkModel:
 
 
 @cache
-def _default_model(settings: object) -> SdkModel:
+def _default_model(settings: frozenset[tuple[str, str]]) -> SdkModel:
     return SdkModel(anthropic.Anthropic())
