@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+import sys
 import zlib
 
 import anthropic
@@ -88,3 +89,35 @@ def test_middleware_sees_and_edits_the_body(streamed):
     agent = Agent(tools=[calculator], client=client_of("Anthropic", False, seen, middleware=[tag]))
     run = list(agent.stream("go"))[-1] if streamed else agent.run("go")
     assert (run.detail, [json.loads(request.content)["metadata"]["user_id"] for request in seen]) == (None, ["1", "3"])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_secret_in_a_custom_header_is_masked(name, is_async):
+    def quote_the_token(request):
+        return httpx2.Response(403, json={"error": {"message": f"{request.headers['x-gateway-token']} is unknown"}})
+
+    http = (httpx2.AsyncClient if is_async else httpx2.Client)(transport=httpx2.MockTransport(quote_the_token))
+    client = client_of(name, is_async, [], default_headers={"X-Gateway-Token": "open-sesame"})
+    agent = Agent(client=client.with_options(http_client=http))
+    run = agent.run("The password is open-sesame.")
+    assert "[redacted] is unknown" in run.detail
+    assert b"open-sesame" not in b"".join(agent.runs.export_lines(run.id))
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("kind", [anthropic.Anthropic, anthropic.AsyncAnthropic])
+def test_no_private_attribute_of_a_client_is_read(api, kind, streamed):
+    private = []
+
+    class Watched(kind):
+        def __getattribute__(self, name):
+            reader = sys._getframe(1).f_globals["__name__"]
+            if reader.startswith("stateloop") and name.startswith("_") and not name.endswith("__"):
+                private.append(name)
+            return super().__getattribute__(name)
+
+    api.always(SCRIPT)
+    agent = Agent(tools=[calculator], client=api.client(Watched))
+    run = list(agent.stream("go"))[-1] if streamed else agent.run("go")
+    assert (run.output, private) == ("42", [])

@@ -61,7 +61,7 @@ class SdkModel(Model):
         self._url = _url_of(client)
         self._is_async = inspect.iscoroutinefunction(client.close)
         self._needs_dict = isinstance(client, REWRITING) or bool(client.middleware)
-        self.secrets = secrets_in({name: getattr(client, name, None) for name in KEY_NAMES}, client._custom_headers)
+        self.secrets = secrets_in({name: getattr(client, name, None) for name in KEY_NAMES}, client.default_headers)
         self._last_stand_in: _StandIn | None = None
 
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:
