@@ -9,6 +9,7 @@ import json
 import os
 import random
 import sys
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -183,6 +184,53 @@ async def pydantic_ai_dbos(url, store):
     DBOS.launch()
     yield run
     DBOS.destroy()
+
+
+@asynccontextmanager
+async def durabl(url, store, lean=False):
+    """The plain loop as a workflow. durabl saves each step's arguments, and a model call's are the whole history.
+
+    With `lean`, the history reaches the model beside the step and is not saved again; a replay rebuilds it all the
+    same. durabl's documents do not suggest that, and its check for drift then no longer covers the prompt.
+    """
+    import anthropic
+    from durabl import ModelCall, Runtime, ToolCall, workflow
+
+    client = anthropic.Anthropic(api_key=KEY, base_url=url)
+    histories = {}
+
+    def ask(run_id, messages=None):
+        reply = client.messages.create(
+            model=MODEL, max_tokens=MAX_TOKENS, tools=[DEFINITION], messages=messages or histories[run_id]
+        )
+        return reply.to_dict()
+
+    @workflow
+    def agent(ctx, text):
+        messages = histories[ctx.run_id] = [{"role": "user", "content": text}]
+        while True:
+            reply = yield ModelCall(ctx.run_id) if lean else ModelCall(ctx.run_id, messages=messages)
+            block = reply["content"][0]
+            if reply["stop_reason"] != "tool_use":
+                return block["text"]
+            content = yield ToolCall(block["name"], block["input"])
+            result = {"type": "tool_result", "tool_use_id": block["id"], "content": content}
+            messages += [{"role": "assistant", "content": [block]}, {"role": "user", "content": [result]}]
+
+    # A runtime drives one run at a time, on a connection that only its own thread may use.
+    this_thread = threading.local()
+
+    def run(text):
+        if not hasattr(this_thread, "runtime"):
+            this_thread.runtime = Runtime(store, llm=ask, tools={"lookup": lookup}, synchronous="FULL")
+        return this_thread.runtime.run(agent, {"text": text}).result
+
+    yield run
+    this_thread.runtime.close()
+
+
+def durabl_lean(url, store):
+    return durabl(url, store, lean=True)
 
 
 async def measure(engine, url, store, runs, steps, delay):

@@ -14,19 +14,22 @@ from pathlib import Path
 import model
 
 HERE = Path(__file__).parent
-# Runs, steps, the model's delay in ms, and the goal against the fastest durable peer.
+# Runs, steps, the model's delay in ms, and the goal against the fastest synced peer that can run the workload.
 WORKLOADS = {
-    "20 runs of 10 steps": (20, 10, 0, 3),
+    "20 runs of 10 steps": (20, 10, 0, 2),
     "200 steps": (1, 200, 0, 6),
-    "1,000 steps": (1, 1000, 0, 10),
-    "200 runs at once": (200, 5, 50, 3),
+    "1,000 steps": (1, 1000, 0, 12),
+    "200 runs at once": (200, 5, 50, 4),
 }
 OURS = {"stateloop_run": "stateloop `run`", "stateloop_arun": "stateloop `arun`"}
 PEERS = {
     "langgraph": "LangGraph",
     "langgraph_delta": "LangGraph, `DeltaChannel`",
     "pydantic_ai_dbos": "Pydantic AI on DBOS",
+    "durabl": "durabl",
 }
+# durabl can be made to save less than its author intends. That is shown, but sets no goal.
+BENT_PEERS = {"durabl_lean": "durabl, history kept out of its steps"}
 OTHERS = {
     "plain": "Plain loop, nothing saved",
     "sdk_runner": "SDK tool runner, nothing saved",
@@ -66,7 +69,7 @@ def report(engines, times, sizes):
     row(*["---"] * (len(WORKLOADS) + 2))
     for engine, label in engines.items():
         cells = [f"{times[engine, name]:.2f}" if (engine, name) in times else "not run" for name in WORKLOADS]
-        row(label, *cells, f"{sizes[engine, '200 steps'] / 1e6:.2f} MB" if engine in OURS | PEERS else "")
+        row(label, *cells, f"{sizes[engine, '200 steps'] / 1e6:.2f} MB" if engine not in OTHERS else "")
     rivals = {"the fastest durable peer": PEERS, "the plain loop": ["plain"]}
     for against, names in rivals.items():
         if set(names) <= set(engines):
@@ -104,7 +107,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--chart")
     options = parser.parse_args()
-    chosen = OURS | ({} if options.no_peers else PEERS) | OTHERS
+    chosen = OURS | ({} if options.no_peers else PEERS | BENT_PEERS) | OTHERS
     medians, store_sizes = measure(chosen, options.repeats)
     report(chosen, medians, store_sizes)
     if options.chart:
