@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from pathlib import Path
 import anthropic
 import httpx2
 import model
+from chats import Chat
 from contenders import KEY, lookup, make_agent
 from PIL import Image
 from steps import HERE, row, scratch
@@ -272,6 +274,17 @@ def very_long(url):
     compare("ms for the inspector's page there", *[ms(lambda n=n: web.get(f"/run?id=r&step={n}")) for n in (40, 4990)])
 
 
+def long_chat(url):
+    """The chats take turns. Each figure is a median, since the best try would hide work that is done now and then."""
+    short, long = Chat("short.db", 500), Chat("long.db", 10_000)
+    for chat in (short, long) * 7:
+        chat.time_a_round()
+    table("A chat with compaction, in ms (goal 1.5)", "500 steps", "10,000 steps", "Ratio")
+    for label in short.times:
+        compare(label, statistics.median(short.times[label]), statistics.median(long.times[label]))
+    compare("KB of live context", short.context_kb, long.context_kb)
+
+
 def one_step_apart(url):
     """Where a step's time goes."""
     client, body = anthropic.Anthropic(api_key=KEY, base_url=url), model.prompt(3).encode()
@@ -308,7 +321,7 @@ def one_step_apart(url):
         row(label, f"{part:.2f}", f"{part / whole:.0%}")
 
 
-SECTIONS = [one_step_apart, long_runs, start_up, streaming, by_steps, by_runs, by_shape, very_long]
+SECTIONS = [one_step_apart, long_runs, start_up, streaming, by_steps, by_runs, by_shape, very_long, long_chat]
 
 if __name__ == "__main__":
     with model.running() as model_url:
