@@ -28,7 +28,7 @@ def http_client_for_here(client: SdkClient) -> HttpClient | None:
     is_async = inspect.iscoroutinefunction(client.close)
     if not (is_async or is_forked()):
         return None
-    own = next((value for value in vars(client).values() if isinstance(value, HttpClient)), None)
+    own = _http_client_of(client)
     if own is None:
         return None
     by_loop = _stand_ins().setdefault(own, {})
@@ -38,11 +38,21 @@ def http_client_for_here(client: SdkClient) -> HttpClient | None:
             by_loop.pop(closed, None)
         # The user's first loop keeps the client's own connections, which the user's tools may be using there too.
         if is_forked() or current_caller() or None in by_loop:
-            stand_in = _unshared(own)
-            by_loop[loop] = None if stand_in is own else stand_in
+            by_loop[loop] = unshared_http_client(client)
         else:
             by_loop[loop] = by_loop[None] = None
     return by_loop[loop]
+
+
+def unshared_http_client(client: SdkClient) -> HttpClient | None:
+    """A new HTTP client with the SDK client's settings and no connections; `None` if its own keeps none either."""
+    own = _http_client_of(client)
+    other = _unshared(own)
+    return None if other is own else other
+
+
+def _http_client_of(client: SdkClient) -> HttpClient | None:
+    return next((value for value in vars(client).values() if isinstance(value, HttpClient)), None)
 
 
 def _unshared(value: T) -> T:

@@ -5,7 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -16,11 +16,13 @@ from opentelemetry import trace
 from ...states.errors import InvalidInput
 from ...states.history import blocks_of
 from ...states.run import Json
+from ...tools.forks import PerProcess
 from ...tools.threads import in_thread
 from ...tools.values import describe_error
 from ..redaction import secrets_in
 from .client import ApiError, Model, OnDelta, Request, checked_reply, classify
 from .connections import HttpClient, SdkClient, http_client_for_here
+from .lending import Lender
 from .stream import Assembly
 
 # These two move fields of the body into the URL, so they must see it as a dict.
@@ -33,6 +35,8 @@ HEADER_KEYS = tuple(f'"{name}":'.encode() for name in HEADER_PARAMS)
 TYPED_ARGUMENTS = ("model", "max_tokens", "messages", "system", "tools", "stream", *HEADER_PARAMS)
 PATH = "/v1/messages"
 NOT_A_MESSAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+_making_default = PerProcess(threading.Lock)
 
 
 def _url_of(client: SdkClient) -> str:
@@ -65,20 +69,24 @@ class SdkModel(Model):
         self._last_stand_in: _StandIn | None = None
 
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:
-        """An async client sends on this loop, and a sync one in a thread."""
+        """Make one attempt. Whatever goes wrong is raised as an `ApiError`."""
         exchange = _Exchange(request, on_delta)
         request.so_far = exchange.so_far
         try:
-            client = self._client_here()
-            if self._is_async:
-                await exchange.read_async(await self._open(client, request))
-            else:
-                await in_thread(lambda: exchange.read(self._open(client, request)))
+            await self._carry(exchange)
             return exchange.reply()
         except Exception as error:
             raise self._explain(error, exchange) from error
         finally:
             exchange.dropped.set()
+
+    async def _carry(self, exchange: "_Exchange") -> None:
+        """An async client sends on this loop, and a sync one in a thread."""
+        client = self._client_here()
+        if self._is_async:
+            await exchange.read_async(await self._open(client, exchange.request))
+        else:
+            await in_thread(lambda: exchange.read(self._open(client, exchange.request)))
 
     def _open(self, client: SdkClient, request: Request) -> Any:
         """Middleware and the SDK's spans need the typed call. Otherwise the bytes go as they are."""
@@ -202,11 +210,29 @@ class _Exchange:
         return checked_reply(self._assembly.reply() if self.request.stream else json.loads(self._response.content))
 
 
+class _DefaultModel(SdkModel):
+    """Nobody else holds its client, so each request can go through a copy of its own."""
+
+    def __init__(self) -> None:
+        super().__init__(anthropic.Anthropic())
+        self._lender = PerProcess(partial(Lender, self._client))
+
+    async def _carry(self, exchange: _Exchange) -> None:
+        await in_thread(self._carry_in_this_thread, exchange)
+
+    def _carry_in_this_thread(self, exchange: _Exchange) -> None:
+        with self._lender().lend() as client:
+            if not exchange.dropped.is_set():  # It may have waited long for its turn.
+                exchange.read(self._open(client, exchange.request))
+
+
 def default_model() -> SdkModel:
     """One client for all agents that name none, made anew if the SDK's settings change."""
-    return _default_model(frozenset(item for item in os.environ.items() if "ANTHROPIC" in item[0]))
+    settings = frozenset(item for item in os.environ.items() if "ANTHROPIC" in item[0])
+    with _making_default():  # Or runs that start together would each make one.
+        return _default_model(settings)
 
 
 @cache
 def _default_model(settings: frozenset[tuple[str, str]]) -> SdkModel:
-    return SdkModel(anthropic.Anthropic())
+    return _DefaultModel()
