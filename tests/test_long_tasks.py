@@ -12,6 +12,7 @@ from PIL import Image
 
 from stateloop import Agent, InvalidInput, Limits, Runs, tool
 from stateloop.engine.model import compaction, prices
+from stateloop.engine.store.tables import Filter
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply, thinking
 
 TASK = "Read every page, and keep the codeword PELICAN."
@@ -334,17 +335,19 @@ def test_listings_and_statistics_read_only_what_they_show():
         statements = []
         execute = tables.execute
         tables.execute = lambda *statement: statements.append(statement) or execute(*statement)
-        for conditions in (
+        for wanted in (
             {},
-            {"phase = ?": "paused"},
-            {"agent = ?": "a"},
-            {"created >= ?": 1},
-            {"phase = ?": "paused", "reason = ?": "approval"},
+            {"state": "paused"},
+            {"agent": "a"},
+            {"since": 1},
+            {"state": "paused", "reason": "approval"},
         ):
-            tables.listing(conditions, 50, 0)
+            tables.listing(Filter(**wanted), 50, 0)
+        tables.snapshot("r", "whole", None)
+        tables.find_message("r", "m")
         tables.measures(1, 2)
         plans = [str(execute(f"EXPLAIN QUERY PLAN {sql}", values).fetchall()) for sql, values in statements]
-    assert len(plans) == 6
+    assert len(plans) == 8
     assert all("USING INDEX" in plan and "TEMP B-TREE" not in plan for plan in plans), plans
 
 

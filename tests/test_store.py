@@ -30,7 +30,7 @@ def test_a_step_takes_two_commits_and_the_journal_grows_linearly(store, monkeypa
 
     def counted(*arguments):
         entries, base = entries_for(*arguments)
-        batches.append(sum(len(entry.body) + len(entry.snapshot or "") for entry in entries))
+        batches.append(sum(len(entry.body) for entry in entries))
         return entries, base
 
     monkeypatch.setattr(lease, "entries_for", counted)
@@ -80,7 +80,7 @@ def test_listing_filters_and_pages(store):
         ("UPDATE events SET body = replace(body, '\"ok\"', '\"no\"') WHERE run = 'bad'", "changed since it was saved"),
         ("DELETE FROM events WHERE run = 'bad' AND seq = 2", "event 2: it is missing"),
         ("DELETE FROM events WHERE run = 'bad' AND seq > 2", "event 3: it is missing"),
-        ("UPDATE events SET body = replace(body, '\"v\":2', '\"v\":3') WHERE run = 'bad'", "newer stateloop"),
+        ('UPDATE events SET body = \'{"type":"started","v":3}\' WHERE run = \'bad\'', "newer stateloop"),
         ("UPDATE events SET body = '{\"type\":\"started\"}' WHERE run = 'bad' AND seq = 3", "event 3"),
         (
             'UPDATE events SET body = \'{"type":"call-started","step":9,"position":0}\' '

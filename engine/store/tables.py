@@ -26,11 +26,11 @@ class Cursor(Protocol):
 class Filter(NamedTuple):
     """Which runs to list. `since` and `before` bound when they were created."""
 
-    state: str | None
-    reason: str | None
-    agent: str | None
-    since: float | None
-    before: float | None
+    state: str | None = None
+    reason: str | None = None
+    agent: str | None = None
+    since: float | None = None
+    before: float | None = None
 
 
 class Tables(ABC):

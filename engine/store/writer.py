@@ -236,7 +236,7 @@ class Writer:
         with suppress(StoreError):  # The next commit reports it.
             lengths = self._use(lambda connection: connection.lengths(self.owner or ""))
             self._is_needed = bool(lengths)
-            for run_id, holder in list(self.held.items()):
+            for run_id, holder in self.held.copy().items():
                 holder.watch(lengths.get(run_id))
 
 
