@@ -104,7 +104,7 @@ class Config:
 
     def parser_for(self, run: Run[Any]) -> Callable[[str], Any] | None:
         """A run that was started for text stays a run for text."""
-        return self.parse if _answer_format(run.setup) else None
+        return self.parse if run.setup.answer_format else None
 
     async def why_invalid(self, run: Run[Any], reply: Json) -> str | None:
         """What is wrong with a reply as a typed answer.
@@ -112,7 +112,7 @@ class Config:
         Only against the type that the model is held to. Under an earlier one, no correction could succeed.
         """
         is_answer = run.purpose != "summary" and reply.get("stop_reason") in END
-        if is_answer and self.parse and _answer_format(run.setup) == _answer_format(self.setup):
+        if is_answer and self.parse and run.setup.answer_format == self.setup.answer_format:
             return await in_thread(_problem_with, self.parse, text_of(reply["content"]))
         return None
 
@@ -125,10 +125,6 @@ def _problem_with(parse: Callable[[str], Any], answer: str) -> str | None:
         why: str = plain(explain(error) if isinstance(error, ValidationError) else repr(error))
         return why[:2_000]
     return None
-
-
-def _answer_format(setup: Setup) -> Any:
-    return (setup.params.get("output_config") or {}).get("format")
 
 
 class SubAgent(Tool[..., Any]):

@@ -82,6 +82,8 @@ def _about_call(book: Rulebook, run: RunState, event: ev.AboutCall, ruling: Ruli
         row.words = book.words.edited
     if isinstance(event, ev.Denied):
         row.words = book.words.denied_because.format(why=event.why) if event.why else book.words.denied
+    if isinstance(event, ev.Outcome) and call.edit_notice:
+        row.notice_frame = book.shaping.notice_frame(event.content)
     if row.dest == "done":
         ruling.key_changes = _key_changes(run, call, event)
         has_failed = isinstance(event, ev.CallRefused) or (isinstance(event, ev.CallReturned) and event.is_error)
@@ -135,7 +137,10 @@ def _copy_all(book: Rulebook, run: RunState, event: ev.Copied, ruling: Ruling) -
             row.words = call.detail or book.words.original_may_have_run
         ruling.call_rows.append(row)
     if isinstance(event, ev.Forked) and run.calls:
-        ruling.call_rows += [_row(book, run.calls[position], "replace") for position in event.results or ()]
+        for position, content in (event.results or {}).items():
+            row = _row(book, run.calls[position], "replace")
+            row.notice_frame = book.shaping.notice_frame(content)
+            ruling.call_rows.append(row)
 
 
 def _newly_shown(run: RunState, rows: list[CallRowTaken], most: int) -> list[str]:

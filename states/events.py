@@ -8,6 +8,7 @@ A field that has been released keeps its meaning for good. A new one is optional
 before it.
 """
 
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Final, Literal
 
@@ -20,7 +21,7 @@ from .limits import Limits
 from .ruling import RowTaken, Ruling
 from .run_state import Setup
 from .table import Reason
-from .usage import Spent
+from .usage import Spent, Usage, billed_usage, context_tokens
 
 FORMAT: Final = 2
 
@@ -123,6 +124,22 @@ class Replied(Event):
     cache_savings: float | None = None
     invalid: str | None = None
     """Why the reply's text is not a valid typed answer."""
+    declined: Usage | None = None
+    """What was billed for the attempts of models that refused before a fallback answered."""
+    estimated_tokens: int | None = Field(default=None, gt=0)
+    """The size of the context with this reply in it, where its usage does not say."""
+
+    @property
+    def usage(self) -> Usage:
+        """All that was billed for it."""
+        usage = billed_usage(self.message)
+        if self.declined:
+            usage.add(self.declined)
+        return usage
+
+    @property
+    def context_tokens(self) -> int:
+        return self.estimated_tokens or context_tokens(self.message)
 
     @property
     def kept(self) -> list[Json]:
@@ -130,11 +147,19 @@ class Replied(Event):
         return self.message["content"] if self.ruling.kept is None else self.ruling.kept
 
 
+@dataclass(slots=True)
+class Repair:
+    """A change to the history. All thinking goes with it, since that is bound to what came before."""
+
+    edits: Json = field(default_factory=dict)
+    """New values by their paths in the messages, such as `2.content.0`."""
+
+
 class RequestFailed(Event):
     """No reply came."""
 
     type: Literal["request-failed"] = "request-failed"
-    kind: Literal["passing", "lasting", "too-long", "container"]
+    kind: Literal["passing", "lasting", "too-long", "container", "repairable"]
     error: str
     request_id: str | None = None
     retry_in: float | None = None
@@ -144,6 +169,8 @@ class RequestFailed(Event):
     window: int | None = Field(default=None, gt=0)
     spent: Spent | None = None
     """For a stream that broke off: what it had used."""
+    repair: Repair | None = None
+    """What is done to the history before the next try."""
 
 
 class RequestDropped(Event):
@@ -235,6 +262,13 @@ class SummaryPlanned(Plan):
     type: Literal["summary-planned"] = "summary-planned"
     cut: int = Field(gt=0)
     clip: int | None = None
+
+
+class Trimmed(Plan):
+    """A message that can never fit in the window is cut, so that those after it can be read."""
+
+    type: Literal["trimmed"] = "trimmed"
+    repair: Repair
 
 
 class Stopped(Plan):
@@ -354,7 +388,7 @@ class Forked(Copied):
 
 AnyEvent = (
     Started | Resumed | Adopted | Replied | RequestFailed | RequestDropped | CallReturned | CallDoubted | CallSuspended
-    | CallWithdrawn | CallGated | CallDispatched | CallRefused | Delivered | SummaryPlanned | Stopped
+    | CallWithdrawn | CallGated | CallDispatched | CallRefused | Delivered | SummaryPlanned | Trimmed | Stopped
     | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip

@@ -195,7 +195,9 @@ def _delivered(run: RunState, event: ev.Delivered) -> None:
     if turn.server_calls:  # The turn was abandoned, or this would have waited for their results.
         replace_history(run, history.without_server_calls(run.messages, turn.server_calls))
     run.messages.extend(history.user(message.content) for message in inbox.queued)
-    inbox.quotes = [*inbox.quotes, *inbox.from_user][-(event.ruling.quotes or 1) :]
+    inbox.quotes += inbox.from_user
+    for index in sorted(event.ruling.unquoted, reverse=True):
+        del inbox.quotes[index]
     inbox.queued = []
     inbox.has_news = False
     turn.server_calls = []
@@ -227,6 +229,7 @@ HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.Adopted: _adopted,
     ev.Delivered: _delivered,
     ev.SummaryPlanned: _summary_planned,
+    ev.Trimmed: fold_replies.trimmed,
     ev.Stopped: _stopped,
     ev.Noted: fold_controls.noted,
     ev.PauseRequested: fold_controls.pause_requested,

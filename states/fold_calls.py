@@ -56,11 +56,11 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
             call.child_changed = False
         case ev.CallReturned():
             _charge(run, call, event.spent)
-            _close(call, event.content, event.is_error)
+            _close(call, row, event.content, event.is_error)
             _count_repeat(run, call, event.content if event.is_error else None, event.ruling.repeat_memory)
             run.tries.crashes = 0
         case ev.CallRefused():
-            _close(call, event.error, is_error=True)
+            _close(call, row, event.error, is_error=True)
             _count_repeat(run, call, event.error, event.ruling.repeat_memory)
         case ev.CallDoubted():
             call.doubt = event.doubt
@@ -78,9 +78,9 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
                 call.input = event.input
                 call.edit_notice = row.words
         case ev.Denied():
-            _close(call, row.words or "", is_error=True)
+            _close(call, row, row.words or "", is_error=True)
         case ev.Resolved() | ev.EndedLate():
-            _close(call, event.content, event.is_error)
+            _close(call, row, event.content, event.is_error)
         case ev.RetryAllowed():
             call.retry_id = event.next_id
 
@@ -91,9 +91,9 @@ def _move_with_run(run: RunState, call: Call, row: CallRowTaken, event: ev.Event
         call.detail = row.words
         call.child = None
     elif row.dest == "done" and isinstance(event, ev.Forked):
-        _close(call, (event.results or {})[row.position], is_error=False)
+        _close(call, row, (event.results or {})[row.position], is_error=False)
     elif row.dest == "done":
-        _close(call, row.words or "", is_error=True)
+        _close(call, row, row.words or "", is_error=True)
         if call.child:
             run.earlier.abandoned_children.append(call.child)
 
@@ -106,11 +106,12 @@ def revoke_approval(call: Call) -> None:
         call.edit_notice = None
 
 
-def _close(call: Call, content: Content, is_error: bool | None) -> None:
+def _close(call: Call, row: CallRowTaken, content: Content, is_error: bool | None) -> None:
     if call.edit_notice:
         # Filled in only here, so that an export has the arguments in one place to redact.
         notice = call.edit_notice.replace("{arguments}", json.dumps(call.input, ensure_ascii=False))
-        content = [history.text_block(notice), *history.blocks_of(content)]
+        block = history.text_block(notice)
+        content = [row.notice_frame | {"content": [block]} if row.notice_frame else block, *history.blocks_of(content)]
     call.result = {"type": "tool_result", "tool_use_id": call.block["id"], "content": content}
     if is_error:
         call.result["is_error"] = True

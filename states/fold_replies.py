@@ -6,7 +6,6 @@ from .fold_calls import add_cost, add_spent, open_calls
 from .history import Json
 from .run_state import RunState
 from .table import DISPATCHING, WORKING
-from .usage import billed_usage, context_tokens
 
 
 def replied(run: RunState, event: ev.Replied) -> None:
@@ -14,7 +13,7 @@ def replied(run: RunState, event: ev.Replied) -> None:
     ruling = event.ruling
     is_summary = run.purpose == "summary"
     run.steps += 1
-    run.usage.add(billed_usage(message))
+    run.usage.add(event.usage)
     add_cost(run, event.cost, event.cache_savings or 0.0)
     run.tries.api_errors = 0
     run.tries.crashes = 0
@@ -37,12 +36,13 @@ def replied(run: RunState, event: ev.Replied) -> None:
             run.messages.append(history.user(ruling.words or ""))
             run.tries.invalid_answers += 1
         case "summarise":
-            opening = history.user(history.blocks_of(run.prompt) + history.blocks_of(ruling.words or ""))
+            prompt = history.blocks_of(run.inbox.opening or run.prompt)
+            opening = history.user(prompt + history.blocks_of(ruling.words or ""))
             replace_history(run, [opening, *history.without_thinking(run.messages[run.window.summary_cut :])])
         case "discard":
             run.tries.discards += 1
         case "shrink":
-            _overflow(run, tokens=None, window=None if is_summary else context_tokens(message))
+            _overflow(run, tokens=None, window=None if is_summary else event.context_tokens)
         case None:
             run.stop_details = message.get("stop_details")
             if run.reason == "max-tokens":
@@ -58,7 +58,7 @@ def _keep(run: RunState, event: ev.Replied, unfinished: bool) -> None:
     turn.unfinished = unfinished
     turn.abandoned = False
     window = run.window
-    window.measure(context_tokens(event.message), len(run.messages))
+    window.measure(event.context_tokens, len(run.messages))
     window.size = max(window.size, window.measured_tokens)  # A guess that was too low has been disproved.
     run.tries.cut_at_tokens = 0
     run.tries.discards = 0
@@ -81,6 +81,8 @@ def request_failed(run: RunState, event: ev.RequestFailed) -> None:
         _overflow(run, event.tokens, event.window)
     else:
         run.tries.api_errors += 1
+    if event.repair:
+        _repair(run, event.repair)
     if event.kind == "container":
         run.turn.container = None
     if event.row.dest not in WORKING:
@@ -89,6 +91,20 @@ def request_failed(run: RunState, event: ev.RequestFailed) -> None:
 
 def request_dropped(run: RunState, event: ev.RequestDropped) -> None:
     add_spent(run, event.spent)
+
+
+def trimmed(run: RunState, event: ev.Trimmed) -> None:
+    _repair(run, event.repair)
+
+
+def _repair(run: RunState, repair: ev.Repair) -> None:
+    if not run.prompt:  # An outline has no history to repair.
+        return
+    messages = history.edited(run.messages, repair.edits)
+    if messages[0] is not run.messages[0]:
+        length = len(history.blocks_of(run.inbox.opening or run.prompt))
+        run.inbox.opening = history.blocks_of(messages[0]["content"])[:length]
+    replace_history(run, history.without_thinking(messages))
 
 
 def replace_history(run: RunState, messages: list[Json]) -> None:

@@ -101,13 +101,13 @@ def without_server_calls(messages: list[Json], ids: list[str]) -> list[Json]:
         made_by = (block.get("caller") or {}).get("tool_id")
         return {key: value for key, value in block.items() if key != "caller"} if made_by in ids else block
 
-    edited = [
+    changed = [
         message | {"content": [kept(block) for block in message["content"] if block.get("id") not in ids]}
         if message["role"] == "assistant"
         else message
         for message in without_thinking(messages)
     ]
-    return [message for message in edited if message["content"]]
+    return [message for message in changed if message["content"]]
 
 
 def with_results(message: Json, results: dict[int, Content]) -> Json:
@@ -117,6 +117,26 @@ def with_results(message: Json, results: dict[int, Content]) -> Json:
         blocks[position] = {key: value for key, value in blocks[position].items() if key != "is_error"}
         blocks[position]["content"] = content
     return user(blocks)
+
+
+def edited(messages: list[Json], edits: Json) -> list[Json]:
+    """A copy with the value at each path replaced, such as `2.content.0`. `messages` stays as it is."""
+    result = list(messages)
+    for path, value in edits.items():
+        *steps, last = (int(step) if step.isdecimal() else step for step in path.split("."))
+        holder: Any = result
+        for step in steps:
+            holder[step] = holder[step].copy()
+            holder = holder[step]
+        holder[last] = value
+    return result
+
+
+def unused_id(call_id: str, used: set[str], number: int) -> str:
+    """The id itself if it is free. Otherwise one that is, and that the API's pattern allows."""
+    while call_id in used:
+        call_id += f"_{number}"
+    return call_id
 
 
 def count_thinking(messages: list[Json]) -> int:

@@ -37,15 +37,13 @@ def name_calls(run: RunState, blocks: list[Json], most_shown_ids: int) -> list[N
     step = run.steps + 1
     shown = run.earlier.shown_ids
     unsettled = run.earlier.unsettled_keys
-    ids: set[str] = set()
     lent: set[str] = set()
     named = []
     for position, block in enumerate(blocks):
-        call_id = f"{block['id']}~{position}" if block["id"] in ids else block["id"]
+        call_id = block["id"]
         # Some models use an id again. A decision that is repeated from a stale view must not find a new call under it.
         if call_id in shown or len(shown) >= most_shown_ids:
-            call_id = f"{block['id']}~{step}.{position}"
-        ids.add(call_id)
+            call_id = f"{call_id}~{step}.{position}"
         key = unsettled.get(_fingerprint(run, block["name"], block["input"])) if unsettled else None
         if key is None or key in lent:
             key = f"{run.origin.nonce}-{step}-{position}"

@@ -67,8 +67,10 @@ class Inbox:
     follow_up: Content | None = None
     """The message of the latest resume, until it has been answered."""
     follow_up_seq: int = 0
+    opening: Content | None = None
+    """The prompt as a repair has left it, which a compacted history then opens with."""
     quotes: list[Content] = field(default_factory=list)
-    """The latest messages that the model has read. A compacted history repeats them word for word."""
+    """Messages that the model has read. A compacted history repeats them word for word."""
 
     @property
     def from_user(self) -> list[Content]:

@@ -18,7 +18,7 @@ WAYS_ON = {
     "in-doubt": "Find out what happened, resolve each call in `pending`, then resume",
     "requested": "Resume it",
     "crashed": "Find out why, then resume or requeue it",
-    "context": "Fork it before the oversized step, or adopt a model with a larger window",
+    "context": "Resume it with a shorter message, fork it before the oversized step, or adopt a larger model",
     "api-error": "Resume it once the cause is gone",
     "refusal": "Resume it with a new message, or adopt another model",
     "protocol": "Resume it to ask again",
@@ -39,7 +39,7 @@ def needs(run: RunState) -> Need:
         return "resume" if is_until_resumed else "driver"
     if run.state == CAPPED:
         if run.reason == "context":
-            return "resume"
+            return "driver" if run.inbox.has_news else "resume"
         return "higher-limit" if limit_reached(run) else "driver"
     if run.inbox.has_news:
         return "driver"

@@ -1,13 +1,17 @@
-"""Everything that decides what an event does: the two tables, the bounds, and the engine's own sentences.
+"""Everything that decides what an event does: the two tables, the bounds, the shaping and the engine's own sentences.
 
 Change any of it freely. It is read when an event is recorded, and never when one is read back.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from . import shaping
 from .call_table import CALL_TABLE, CallRow
+from .history import Content, Json
 from .machine import Table
+from .run_state import RunState
 from .table import OWN_TRIGGERS, RUN_TABLE, RunRow
 
 
@@ -16,7 +20,7 @@ class Bounds:
     discards: int
     """Replies in a row that are thrown away and asked for again."""
     corrections: int
-    """Invalid typed answers in a row that go back to the model."""
+    """Invalid or missing answers in a row that go back to the model."""
     overflows: int
     """Times in a row that the history is shrunk because the API refused it."""
     repeat_memory: int
@@ -34,6 +38,7 @@ class Words:
 
     # For the model.
     correction: str
+    no_answer: str
     last_answer: str
     quote: str
     summary: str
@@ -57,10 +62,21 @@ class Words:
 
 
 @dataclass(frozen=True)
+class Shaping:
+    """As in `shaping.py`."""
+
+    echo: Callable[[list[Json]], list[Json]]
+    unquoted: Callable[[list[Content], int], list[int]]
+    quotes: Callable[[RunState], list[str]]
+    notice_frame: Callable[[Content], Json | None]
+
+
+@dataclass(frozen=True)
 class Rulebook:
     run_table: Table[RunRow]
     call_table: Table[CallRow]
     bounds: Bounds
+    shaping: Shaping
     words: Words
 
     @cached_property
@@ -81,8 +97,10 @@ RULEBOOK = Rulebook(
         unsettled_keys=1_000,
         shown_ids=1_000,
     ),
+    Shaping(shaping.echo, shaping.unquoted, shaping.quotes, shaping.notice_frame),
     Words(
-        correction="That answer is not valid. Correct it.\n{problems}",
+        correction="That answer is not valid. Correct it.\n{problems}\nAnswer only with JSON of this schema:\n{schema}",
+        no_answer="Your reply held no answer. You cannot use tools now, so answer in text.",
         last_answer="A limit has been reached. Without using tools, give the best answer that you can from here.",
         quote="<later_user_message>\n{text}\n</later_user_message>",
         summary=(

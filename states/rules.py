@@ -1,23 +1,22 @@
 """Ruling on an event: which rows it takes and which words it adds."""
 
+import json
 from collections.abc import Iterable
-from itertools import accumulate
 from typing import get_args
 
 from . import events as ev
 from . import fold, history, keys
 from .call_rules import asks_last_answer, rule_on_calls
 from .fold import Moment
-from .history import Content, Json
+from .history import Json
 from .readiness import needs, waiting_reason
-from .rulebook import RULEBOOK, Bounds, Rulebook, Words
+from .reply_facts import reply_facts
+from .rulebook import RULEBOOK, Rulebook, Words
 from .ruling import RowTaken, Ruling
 from .run_state import RunState
 from .table import DISPATCHING, PAUSED, UNKNOWN_STOP, WORKING, CapReason, Fact, Reason
 
 STOP_TRIGGERS = {"cancelled": "cancel", "api-error": "api_error"} | dict.fromkeys(get_args(CapReason), "cap")
-# What a quoted message counts for beyond its text, so that many short ones cannot pile up.
-CHARS_PER_QUOTE = 100
 
 
 def enact(run: RunState, event: ev.Event) -> Moment:
@@ -42,7 +41,7 @@ def rule(book: Rulebook, run: RunState, event: ev.Event) -> Ruling:
         case ev.Resumed():
             _resumed(book, run, event, ruling)
         case ev.Delivered():
-            ruling.quotes = _quotes_that_fit([*run.inbox.quotes, *run.inbox.from_user], book.bounds.quoted_chars)
+            ruling.unquoted = book.shaping.unquoted([*run.inbox.quotes, *run.inbox.from_user], book.bounds.quoted_chars)
         case ev.Copied():
             _copied(book, run, event, ruling)
     return ruling
@@ -64,55 +63,35 @@ def _closes_last_call(run: RunState, ruling: Ruling) -> bool:
 
 def _replied(book: Rulebook, run: RunState, event: ev.Replied, ruling: Ruling) -> None:
     came = event.message["content"]
-    kept = history.to_echo(came)
+    kept = book.shaping.echo(came)
     calls = history.client_calls(kept)
     stop = event.message.get("stop_reason")
     trigger = stop if stop in book.stop_reasons else UNKNOWN_STOP
-    ruling.row = _row(book, run, trigger, _reply_facts(book.bounds, run, event, bool(calls)))
+    ruling.row = _row(book, run, trigger, reply_facts(book.bounds, run, event, bool(calls)))
     match ruling.row.handling:
         case "keep":
             ruling.new_calls = keys.name_calls(run, calls, book.bounds.shown_ids)
         case "continue":
             kept = history.without_trailing_space(kept)
+        case "correct" if event.invalid and not calls:
+            # It shows the schema, since some endpoints ignore the request's.
+            schema = json.dumps((run.setup.answer_format or {}).get("schema"), ensure_ascii=False)
+            ruling.words = book.words.correction.format(problems=event.invalid, schema=schema)
         case "correct":
-            ruling.words = book.words.correction.format(problems=event.invalid)
+            kept = []
+            ruling.words = book.words.no_answer
         case "summarise":
-            ruling.words = _summary_blocks(book.words, run, history.text_of(came))
+            ruling.words = _summary_blocks(book, run, history.text_of(came))
         case None:
             ruling.detail = _why_stopped(book.words, run, event, ruling.row.reason, len(calls))
     if kept != came and ruling.row.handling in ("keep", "continue", "correct"):
         ruling.kept = kept
 
 
-def _reply_facts(bounds: Bounds, run: RunState, event: ev.Replied, has_calls: bool) -> list[Fact]:
-    tries = run.tries
-    facts: list[Fact] = ["calls"] if has_calls else []
-    if run.purpose == "summary":
-        is_blank = not history.text_of(event.message["content"]).strip()
-        facts += ["no tools allowed", "blank summary" if is_blank else "summary"]
-    elif run.turn.last_answer and has_calls:
-        facts.append("no tools allowed")
-    if event.invalid:
-        facts.append("last invalid answer" if tries.invalid_answers >= bounds.corrections else "invalid answer")
-    if tries.discards >= bounds.discards:
-        facts.append("last discard")
-    if tries.overflows >= bounds.overflows:
-        facts.append("last overflow")
-    if run.inbox.queued:
-        facts.append("message waiting")
-    return facts
-
-
-def _summary_blocks(words: Words, run: RunState, summary: str) -> list[Json]:
+def _summary_blocks(book: Rulebook, run: RunState, summary: str) -> list[Json]:
     """What follows the prompt in a compacted history: the user's own later words, then the summary."""
-    quotes = [words.quote.format(text=text) for text in map(history.text_of, run.inbox.quotes) if text]
-    return [history.text_block(text) for text in (*quotes, words.summary.format(text=summary))]
-
-
-def _quotes_that_fit(messages: list[Content], chars: int) -> int:
-    """How many of the newest messages fit, and always the last one."""
-    sizes = accumulate(len(history.text_of(content)) + CHARS_PER_QUOTE for content in reversed(messages))
-    return max(1, sum(size <= chars for size in sizes))
+    quotes = [book.words.quote.format(text=text) for text in book.shaping.quotes(run) if text]
+    return [history.text_block(text) for text in (*quotes, book.words.summary.format(text=summary))]
 
 
 def _why_stopped(words: Words, run: RunState, event: ev.Replied, reason: Reason | None, calls: int) -> str:

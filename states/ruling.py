@@ -37,6 +37,8 @@ class CallRowTaken:
     dest: Status
     words: Maybe[str] = None
     """The engine's own: the error that closes the call, why it is in doubt, or the notice of an edit."""
+    notice_frame: Maybe[Json] = None
+    """The block in which that notice goes before the call's result, if it cannot go as plain text."""
 
 
 @dataclass(slots=True)
@@ -56,8 +58,8 @@ class Ruling:
     """What the engine says to the model: a correction, the frame of a summary, or the request for a last answer."""
     kept: Maybe[list[Json]] = None
     """A reply's blocks as they enter the history, if that is not as they came."""
-    quotes: Maybe[int] = None
-    """How many of the user's latest messages to keep for a compacted history."""
+    unquoted: UnlessEmpty[list[int]] = field(default_factory=list)
+    """Which of the user's messages, by their places among those kept so far, a compacted history is not to quote."""
     new_calls: UnlessEmpty[list[NewCall]] = field(default_factory=list)
     call_rows: UnlessEmpty[list[CallRowTaken]] = field(default_factory=list)
     key_changes: UnlessEmpty[dict[str, str | None]] = field(default_factory=dict)

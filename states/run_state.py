@@ -27,6 +27,12 @@ class Setup(BaseModel):
     idempotent: list[str] = []
     """The tools that were safe to repeat. Not sent."""
 
+    @property
+    def answer_format(self) -> Json | None:
+        """The format that the model's answers are held to, if they are typed."""
+        found: Json | None = (self.params.get("output_config") or {}).get("format")
+        return found
+
     def definition_of(self, name: str) -> Json:
         """Empty if there is no such tool."""
         return next((tool for tool in self.tools if tool.get("name") == name), {})

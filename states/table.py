@@ -37,9 +37,12 @@ CapReason = Literal["max-steps", "max-tokens", "max-total-tokens", "max-cost", "
 FailReason = Literal["api-error", "refusal", "protocol", "invalid-output", "cancelled"]
 Reason = PauseReason | CapReason | FailReason
 
+# `reply_facts.py` and `rules.py` work these out. Only format 1 has a row for a "blank summary".
 Fact = Literal[
-    "calls", "no tools allowed", "summary", "blank summary", "invalid answer", "last invalid answer",
-    "last discard", "last overflow", "last try", "message waiting", "open calls", "needs a message",
+    "calls", "calls at a stop sequence", "may be cut", "no tools allowed", "window filled", "window filled for good",
+    "summary", "blank summary", "unusable summary", "unusable last answer", "unusable again", "invalid answer",
+    "last invalid answer", "last discard", "last overflow", "last try", "message waiting", "open calls",
+    "needs a message",
 ]  # fmt: skip
 
 # What becomes of the reply that took the row. Without one, it stays out of the history.
@@ -54,7 +57,9 @@ class RunRow(Row[State]):
 
 
 TOOL_USE = ("tool_use",)
-END = ("end_turn", "stop_sequence")
+END_TURN = ("end_turn",)
+END = (*END_TURN, "stop_sequence")
+MAX_TOKENS = ("max_tokens",)
 GO_ON = ("pause_turn", "compaction")
 WINDOW = ("model_context_window_exceeded",)
 SCHEMA = ("schema_enforcement_failed",)
@@ -64,18 +69,27 @@ OWN_TRIGGERS = {UNKNOWN_STOP, "too_long", "api_error", "calls_done", "cap", "pau
 _reply = partial(RunRow, sources=(AWAITING,))
 
 REPLY_ROWS = (
-    _reply(TOOL_USE + GO_ON, when="no tools allowed", dest=FAILED, reason="protocol"),
-    _reply(TOOL_USE, when="calls", dest=DISPATCHING, handling="keep"),
-    _reply(TOOL_USE, dest=FAILED, reason="protocol"),
-    _reply(END + GO_ON, when="calls", dest=FAILED, reason="protocol"),
-    _reply(END, when="blank summary", dest=FAILED, reason="protocol"),
+    # With tools turned off, a model may say nothing, and some endpoints let it make calls all the same.
+    _reply(TOOL_USE + END, when="unusable again", dest=FAILED, reason="protocol"),
+    _reply(TOOL_USE + END, when="unusable summary", dest=AWAITING, handling="discard"),
+    _reply(TOOL_USE + END, when="unusable last answer", dest=AWAITING, handling="correct"),
     _reply(END, when="summary", dest=AWAITING, handling="summarise"),
+    _reply(TOOL_USE + GO_ON, when="no tools allowed", dest=FAILED, reason="protocol"),
+    # Gateways and Bedrock end some replies that hold whole calls with `end_turn`.
+    _reply(END_TURN, when="may be cut", dest=CAPPED, reason="max-tokens"),
+    _reply(END_TURN, when="calls at a stop sequence", dest=FAILED, reason="protocol"),
+    _reply(TOOL_USE + END_TURN, when="calls", dest=DISPATCHING, handling="keep"),
+    _reply(TOOL_USE, dest=FAILED, reason="protocol"),
+    _reply(("stop_sequence", *GO_ON), when="calls", dest=FAILED, reason="protocol"),
     _reply(END, when="last invalid answer", dest=FAILED, reason="invalid-output"),
     _reply(END, when="invalid answer", dest=AWAITING, handling="correct"),
     _reply(END, when="message waiting", dest=AWAITING, handling="keep"),
     _reply(END, dest=FINISHED, handling="keep"),
     _reply(GO_ON, dest=AWAITING, handling="continue"),
-    _reply(("max_tokens",), dest=CAPPED, reason="max-tokens"),
+    # Local servers stop with `max_tokens` when their window is full.
+    _reply(MAX_TOKENS, when="window filled for good", dest=CAPPED, reason="context"),
+    _reply(MAX_TOKENS, when="window filled", dest=AWAITING, handling="shrink"),
+    _reply(MAX_TOKENS, dest=CAPPED, reason="max-tokens"),
     _reply(WINDOW, when="last overflow", dest=CAPPED, reason="context"),
     _reply(WINDOW, dest=AWAITING, handling="shrink"),
     _reply(SCHEMA, when="last discard", dest=FAILED, reason="invalid-output"),

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from .history import Json
 
 TURN_ITERATIONS = ("message", "fallback_message")
+# A refusal before any output is billed only in these categories.
+BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 
 
 @dataclass(slots=True)
@@ -71,10 +73,34 @@ def billed_usage(message: Json) -> Usage:
     usage = message.get("usage")
     if not usage or not usage.get("iterations"):
         return read_usage(usage)
-    total, *rest = map(read_usage, billed_parts(message))
-    for part in rest:
-        total.add(part)
+    return total_of(billed_parts(message))
+
+
+def declined_parts(message: Json) -> list[Json]:
+    """The billed attempts of the models that refused before a fallback answered. The top level leaves them out."""
+    parts = (message.get("usage") or {}).get("iterations") or ()
+    served = next((part for part in parts if part.get("type") == "fallback_message"), None)
+    if served is None:
+        return []
+    declined = [part for part in parts if part.get("type") == "message" and part.get("model") != served.get("model")]
+    billed = [part.get("model") for part in declined if part.get("output_tokens")]
+    for block in message.get("content") or ():
+        if block["type"] == "fallback" and (block.get("trigger") or {}).get("category") in BILLED_REFUSALS:
+            billed.append((block.get("from") or {}).get("model"))
+    return [part for part in declined if part.get("model") in billed]
+
+
+def total_of(parts: list[Json]) -> Usage:
+    total = Usage()
+    for part in parts:
+        total.add(read_usage(part))
     return total
+
+
+def is_summed(message: Json) -> bool:
+    """Whether a reply's usage adds up the API's inner calls around its own tools, and so is not the context's size."""
+    has_server_results = any("tool_use_id" in block for block in message["content"])
+    return has_server_results and not (message.get("usage") or {}).get("iterations")
 
 
 def context_tokens(message: Json) -> int:

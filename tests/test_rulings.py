@@ -16,7 +16,7 @@ from stateloop import Agent, IllegalTransition, InvalidRecording, Runs, StoreErr
 from stateloop.states import rules
 from stateloop.states.call_table import CALL_TABLE, OPEN, CallRow
 from stateloop.states.machine import Table
-from stateloop.states.rulebook import RULEBOOK, Bounds, Rulebook, Words
+from stateloop.states.rulebook import RULEBOOK, Bounds, Rulebook, Shaping, Words
 from stateloop.states.table import AWAITING, FAILED, RUN_TABLE, RunRow
 from stateloop.testing import ScriptedModel, call, reply
 
@@ -26,6 +26,7 @@ OTHER_RULEBOOK = Rulebook(
     Table(*[replace(row, dest=FAILED, reason="protocol", handling=None) for row in RUN_TABLE.rows]),
     Table(*[replace(row, dest="gated") for row in CALL_TABLE.rows]),
     Bounds(*[0] * len(fields(Bounds))),
+    Shaping(lambda blocks: [], lambda messages, chars: [0], lambda run: ["Reworded."], lambda result: {}),
     Words(*["Reworded."] * len(fields(Words))),
 )
 

@@ -63,11 +63,11 @@ def test_states_imports_nothing_that_does_input_or_output():
         ("cancel", True, "failed", "protocol"),
         (None, True, "failed", "protocol"),
         ("tool_use", False, "failed", "protocol"),
-        ("end_turn", True, "failed", "protocol"),
+        ("stop_sequence", True, "failed", "protocol"),
         ("pause_turn", True, "failed", "protocol"),
     ],
 )
-def test_only_tool_use_runs_a_tool(make, write_file, stop_reason, has_call, state, reason):
+def test_no_call_runs_from_a_reply_that_may_not_be_whole(make, write_file, stop_reason, has_call, state, reason):
     blocks = ["Partial", *[call("write_file", path="a")] * has_call]
     agent = make(reply(*blocks, stop_reason=stop_reason), tools=[write_file])
     run = agent.run("go")

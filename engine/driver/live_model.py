@@ -4,16 +4,20 @@ import asyncio
 import time
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
 from ...states import events as ev
 from ...states.caps import seconds_left
 from ...states.history import Json
 from ...states.run import Run
-from ...states.usage import Spent, billed_usage
+from ...states.usage import Spent, billed_usage, context_tokens, declined_parts, is_summed, total_of
 from ...tools.values import well_formed
 from ..config import Config
 from ..model import compaction, prices
 from ..model.client import Model, Request
+from ..model.compaction import TOKENS_PER_BYTE
 from ..model.errors import ApiError
+from ..model.repairs import plan_repair
 from ..model.request import RequestBuilder
 from ..redaction import masker
 from .ports import ModelPort
@@ -66,10 +70,12 @@ class LiveModel(ModelPort):
             cost=cost,
             cache_savings=savings,
             invalid=invalid,
+            declined=total_of(declined) if (declined := declined_parts(reply)) else None,
+            estimated_tokens=self._estimated_tokens(run, reply),
         )
 
     def plan_compaction(self, run: Run[Any]) -> ev.Plan | None:
-        return compaction.plan(self._requests, run)
+        return compaction.plan(self._requests, run, self._model.max_request_bytes)
 
     async def _send(self, run: Run[Any]) -> tuple[Json, float]:
         began = time.perf_counter()
@@ -99,21 +105,35 @@ class LiveModel(ModelPort):
         cost, savings = prices.price(part, request.model)
         return Spent(billed_usage(part), cost, savings or 0.0, 0.0)
 
+    def _estimated_tokens(self, run: Run[Any], reply: Json) -> int | None:
+        """From the last true count, where the reply's own is too high."""
+        if not is_summed(reply):
+            return None
+        estimate = compaction.tokens_in(run, self._requests) + len(to_json(reply["content"])) * TOKENS_PER_BYTE
+        return min(int(estimate) + 1, context_tokens(reply)) or None
+
     def _failure(self, run: Run[Any], error: ApiError) -> ev.RequestFailed:
-        tokens, window = error.sizes()
-        if error.kind == "too-long" and window is None:
-            tokens = int(compaction.tokens_in(run, self._requests)) + 1
-            window = tokens * 3 // 4 + 1
         # Gateways and HTTP libraries quote credentials in their errors.
         secrets = (*self._config.secrets(), *self._model.secrets)
+        why = well_formed(masker((), secrets)(str(error))[:MAX_ERROR_CHARS])
+        repair = plan_repair(run, error, why)
+        if repair:
+            error.kind = "repairable"
+        elif error.fault == "documents":  # The text is in the results of the API's own searches.
+            error.kind = "too-long"
+        if error.kind == "too-long":
+            error.tokens = error.tokens or int(compaction.tokens_in(run, self._requests)) + 1
+            error.window = error.window or error.tokens * 3 // 4 + 1
+        retry_in = error.retry_in(run.tries.api_errors)
         return ev.RequestFailed(
             kind=error.kind,
-            error=well_formed(masker((), secrets)(str(error))[:MAX_ERROR_CHARS]),
+            error=why + error.hint if retry_in is None else why,
             request_id=error.request_id and well_formed(error.request_id),
-            retry_in=error.retry_in(run.tries.api_errors),
-            tokens=tokens,
-            window=window,
+            retry_in=retry_in,
+            tokens=error.tokens,
+            window=error.window,
             spent=self._unsaved_usage(),
+            repair=repair,
         )
 
     def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:

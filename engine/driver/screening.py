@@ -43,9 +43,11 @@ def screen(config: Config, run: Run[Any], call: Call, may_block: bool = False) -
     """Unless it `may_block`, the user's own validators are left for `judge`."""
     tool = config.tools.get(call.name)
     offered = config.offered(run.setup)
-    if tool is None or call.name not in offered:
+    toolset = call.block.get("toolset_name")  # A toolset's member may share a name with one of the agent's tools.
+    if tool is None or call.name not in offered or toolset:
+        name = f"{toolset}.{call.name}" if toolset else call.name
         usable = ", ".join(name for name in config.tools if name in offered) or "none"
-        return Screened(call.input, problem=f"There is no tool named {call.name[:200]!r}. The tools are: {usable}.")
+        return Screened(call.input, problem=f"There is no tool named {name[:200]!r}. The tools are: {usable}.")
     screened = Screened(call.input, tool, gated=None if callable(tool.approval) else bool(tool.approval))
     if may_block or not tool.has_validators:
         _validate(tool, screened)

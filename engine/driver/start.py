@@ -221,10 +221,10 @@ def _last_answer(order: Order, run: Run[Any]) -> bool | None:
 def _adoption(config: Config, run: Run[Any]) -> ev.Adopted:
     old = run.setup
     new = config.setup
-    if run.turn.server_calls and old.tools != new.tools:
+    if run.turn.server_calls and not run.turn.abandoned and old.tools != new.tools:
         raise AgentMismatch(
             f"Run {run.id!r} is in the middle of a server tool's call, and the API allows no change of tools "
-            "there. Resume it once without adopt."
+            "there. Resume it once without adopt, or cancel it and then adopt with a message."
         )
     unbound = (old.model, old.system, old.tools) != (new.model, new.system, new.tools)
     dropped = history.count_thinking(run.messages) if unbound else 0

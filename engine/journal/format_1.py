@@ -8,14 +8,15 @@ What this file makes of an event must never change.
 """
 
 from functools import partial
+from itertools import accumulate
 
 from ...states import events as ev
 from ...states import fold, history
 from ...states.call_table import CallRow, Status
-from ...states.history import Json
+from ...states.history import Content, Json
 from ...states.keys import digest
 from ...states.machine import Table
-from ...states.rulebook import Bounds, Rulebook, Words
+from ...states.rulebook import Bounds, Rulebook, Shaping, Words
 from ...states.rules import rule
 from ...states.ruling import NewCall, Ruling
 from ...states.run_state import RunState
@@ -30,6 +31,18 @@ OPEN: tuple[Status, ...] = ("queued", "gated", "started", "in-doubt", "suspended
 
 _reply = partial(RunRow, sources=(AWAITING,))
 _call = partial(CallRow, sources=OPEN)
+
+
+def _unquoted(messages: list[Content], chars: int) -> list[int]:
+    """All but the newest that fit, and never the last."""
+    sizes = accumulate(len(history.text_of(content)) + 100 for content in reversed(messages))
+    kept = max(1, sum(size <= chars for size in sizes))
+    return list(range(len(messages) - kept))
+
+
+def _quotes(run: RunState) -> list[str]:
+    return [history.text_of(content) for content in run.inbox.quotes]
+
 
 RULEBOOK_1 = Rulebook(
     Table(
@@ -88,8 +101,10 @@ RULEBOOK_1 = Rulebook(
         unsettled_keys=1_000,
         shown_ids=1_000,
     ),
+    Shaping(history.to_echo, _unquoted, _quotes, notice_frame=lambda result: None),
     Words(
         correction="That answer is not valid. Correct it.\n{problems}",
+        no_answer="",
         last_answer="A limit has been reached. Without using tools, give the best answer that you can from here.",
         quote="<later_user_message>\n{text}\n</later_user_message>",
         summary=(

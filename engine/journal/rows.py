@@ -10,7 +10,6 @@ from ...states.fold import Moment
 from ...states.readiness import is_decided, is_due
 from ...states.run import Run
 from ...states.run_state import RunState
-from ...states.usage import billed_usage
 from ..store.schema import Entry, Label, Tally, group_of
 from . import snapshot
 from .codec import encode
@@ -98,7 +97,7 @@ def _entry(moment: Moment, measured: bool) -> Entry:
     tool = _printable(moment.call.name, TOOL_NAME_CHARS) if moment.call and outcome else None
     tokens = cost = None
     if isinstance(event, ev.Replied):
-        tokens = billed_usage(event.message).total_tokens
+        tokens = event.usage.total_tokens
         cost = event.cost
     elif isinstance(event, ev.RequestFailed | ev.RequestDropped) and event.spent:
         tokens = event.spent.usage.total_tokens

@@ -5,6 +5,7 @@ A `whole` one opens a run. An `outline` has no messages, prompt or set-up, and s
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 from zlib import crc32
 
@@ -19,7 +20,7 @@ Kind = Literal["whole", "outline"]
 
 # A digest of every event's fields and the run's, which a test keeps up to date. A release reads only snapshots of
 # its own shape, so it cannot skip over an event that it would not understand.
-SHAPE = "9eb7d654"
+SHAPE = ""
 OUTLINE_EVERY_STEPS = 25
 # Fewer events than this are quick to fold, whatever they hold.
 MIN_TAIL_EVENTS = 64
@@ -83,5 +84,6 @@ def take_outline(run: RunState) -> str | None:
     if run.steps % OUTLINE_EVERY_STEPS:
         return None
     setup = Setup(model=run.setup.model, idempotent=run.setup.idempotent)
-    earlier = EarlierCalls()
-    return _encode("outline", run.model_copy(update={"prompt": "", "messages": [], "setup": setup, "earlier": earlier}))
+    inbox = replace(run.inbox, opening=None, quotes=[""] * len(run.inbox.quotes))
+    left_out = {"prompt": "", "messages": [], "setup": setup, "inbox": inbox, "earlier": EarlierCalls()}
+    return _encode("outline", run.model_copy(update=left_out))

@@ -34,6 +34,7 @@ class Model(ABC):
 
     secrets: tuple[str, ...] = ()
     """Credentials that must not be saved or exported."""
+    max_request_bytes = 32_000_000
 
     @abstractmethod
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:

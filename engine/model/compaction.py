@@ -5,14 +5,16 @@ from typing import Any
 from ...states import events as ev
 from ...states import history
 from ...states.run import Run
+from .repairs import plan_trim
 from .request import RequestBuilder
 
 # Parts of the window.
 COMPACT_AT = 0.8
 SUMMARISE_UP_TO = 0.85
 KEEP = 0.15
-# The API takes 32 MB, and 100 images on its smaller models.
-COMPACT_AT_BYTES = 24_000_000
+# Of the bytes that the endpoint takes in one request.
+COMPACT_AT_BYTES = 0.75
+# The API takes 100 images on its smaller models.
 COMPACT_AT_MEDIA = 90
 TOKENS_PER_BYTE = 1 / 3
 MAX_TOKENS_PER_BYTE = 1.0
@@ -26,30 +28,38 @@ def tokens_in(run: Run[Any], requests: RequestBuilder) -> float:
     return run.window.measured_tokens + (requests.weights[-1] - measured) * TOKENS_PER_BYTE
 
 
-def plan(requests: RequestBuilder, run: Run[Any]) -> ev.Plan | None:
+def plan(requests: RequestBuilder, run: Run[Any], max_bytes: int) -> ev.Plan | None:
     """A summary if the history is too large, or a stop if it cannot be made smaller."""
     tokens = tokens_in(run, requests)
-    oversize = requests.bytes > COMPACT_AT_BYTES or requests.media > COMPACT_AT_MEDIA
-    if not (run.window.must_shrink or oversize or tokens > run.window.size * COMPACT_AT):
+
+    def can_send(cut: int) -> bool:
+        return requests.bytes[cut] <= max_bytes * COMPACT_AT_BYTES and requests.media[cut] <= COMPACT_AT_MEDIA
+
+    if not (run.window.must_shrink or not can_send(len(run.messages)) or tokens > run.window.size * COMPACT_AT):
         return None
     weights = requests.weights
     cuts = _cuts(run)
     if not cuts:
-        detail = "the prompt is too long, and there are no earlier turns to summarise"
-        return ev.Stopped(reason="context", detail=detail) if run.window.must_shrink else None
+        return _last_resort(run) if run.window.must_shrink else None
 
     # From here on, sizes are weights. Each try that the API has refused halves what is sent.
     per_byte = min(MAX_TOKENS_PER_BYTE, max(tokens / weights[-1], TOKENS_PER_BYTE / 2))
     window = min(run.window.size / per_byte, weights[-1] / COMPACT_AT)
     room = window * SUMMARISE_UP_TO / 2 ** max(0, run.tries.overflows - 1)
     enough = next((cut for cut in cuts if weights[-1] - weights[cut] <= window * KEEP), cuts[-1])
-    fitting = [cut for cut in cuts if cut <= enough and weights[cut] <= room]
-    cut = fitting[-1] if fitting else cuts[0]
-    if fitting and not oversize:
-        return ev.SummaryPlanned(cut=cut)
+    fitting = [cut for cut in cuts if cut <= enough and weights[cut] <= room and can_send(cut)]
+    if fitting:
+        return ev.SummaryPlanned(cut=fitting[-1])
     # Too much to send as it is, so a shortened transcript goes instead.
+    cut = cuts[0]
     blocks = sum(len(history.blocks_of(message["content"])) for message in run.messages[:cut])
     return ev.SummaryPlanned(cut=cut, clip=max(MIN_CLIP_CHARS, int(room / blocks / 2)))
+
+
+def _last_resort(run: Run[Any]) -> ev.Plan:
+    if repair := plan_trim(run):
+        return ev.Trimmed(repair=repair)
+    return ev.Stopped(reason="context", detail="the prompt is too long, and there are no earlier turns to summarise")
 
 
 def _cuts(run: Run[Any]) -> list[int]:

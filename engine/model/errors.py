@@ -7,21 +7,46 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
+from .error_codes import FAULTS, IN_SETUP, OUTSIDE, PASSING, TOO_LARGE, Fault
+
 MAX_RETRIES = 5
 FIRST_WAIT_SECONDS = 0.5
 MAX_WAIT_SECONDS = 60.0
-SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
+MAX_TEXT_CHARS = 5_000
 # An error inside a 200 stream has a type but no status of its own.
 LASTING_TYPES = (
     "invalid_request_error", "authentication_error", "billing_error", "permission_error", "not_found_error",
     "validationException",
 )  # fmt: skip
-# The API's words, then Bedrock's and those of local servers.
-TOO_LONG = re.compile(r"prompt is too long|input is too long|exceed.{0,40}context|maximum context length", re.I)
-NOT_FOUND_HINT = " (check the model's name and the base URL)"
+# A status that says to try again, beside 5xx.
+PASSING_STATUSES = (408, 409, 429, 499)
+NOT_IMPLEMENTED = 501
+# Errors with no code are known by their text: the API's, then that of Bedrock, gateways and local servers.
+TOO_LONG = re.compile(
+    r"(prompt|input) is too long|exceed.{0,40}context|maximum context length|input tokens? (count.{0,20})?exceed"
+    r"|context.{0,30}(exceeded|overflow)|too many (total )?(images|input tokens)|too much media|maximum of \d+ images"
+    r"|'body' failed to satisfy constraint",
+    re.I,
+)
+TOO_FAST = re.compile(r"rate.?limit|per minute|throttl", re.I)
+FAULT_TEXTS: dict[Fault, re.Pattern[str]] = {
+    "thinking": re.compile(r"bound to a different conversation|invalid .?signature|thinking.{0,80}be modified", re.I),
+    "call-ids": re.compile(r"ids? must be unique|duplicate.{0,20}tool.?(use|call)|multiple .?tool_result", re.I),
+    "tool-references": re.compile(r"tool reference .{0,140}not found", re.I),
+    "files": re.compile(r"file not found|file .{0,80}(was not found|has expired)", re.I),
+    "documents": re.compile(r"pdf pages|the pdf specified|could not process pdf", re.I),
+    "media": re.compile(
+        r"\.(image|document|pdf)\.source|could not process image|unable to download|image (exceeds|dimensions)"
+        r"|image input is not supported|does not support image",
+        re.I,
+    ),
+}
+PATH = re.compile(r"messages\.\d{1,9}\.content\.\d{1,9}(?:\.(?:tool_result|content|\d{1,9}))*")
 SIZES = re.compile(r"(\d{1,9}) tokens > (\d{1,9}) maximum")
+NOT_FOUND_HINT = " (check the model's name and the base URL)"
+SETUP_HINT = " (if the agent's model, tools or params are at fault, change them and resume with adopt=True)"
 
-Kind = Literal["passing", "lasting", "too-long", "container"]
+Kind = Literal["passing", "lasting", "too-long", "container", "repairable"]
 
 
 class ApiError(Exception):
@@ -32,11 +57,15 @@ class ApiError(Exception):
         self.kind = kind
         self.request_id = request_id
         self.retry_after = retry_after
-
-    def sizes(self) -> tuple[int | None, int | None]:
-        """The prompt's tokens and the window, where the message gives them."""
-        found = SIZES.search(str(self))
-        return (int(found[1]) or None, int(found[2]) or None) if found else (None, None)
+        self.hint = ""
+        """The way on, if the run fails on it."""
+        self.fault: Fault | None = None
+        """What in the history may be the cause. `kind` is for when there is no such thing."""
+        self.paths: list[str] = []
+        """Where that is, as the API says it, such as `messages.0.content.1`."""
+        self.tokens: int | None = None
+        self.window: int | None = None
+        """The sizes of the prompt and the window, where the error gives them."""
 
     def retry_in(self, failures: int) -> float | None:
         """The one retry policy: how long to wait after this many earlier failures, or `None` to give up."""
@@ -49,24 +78,67 @@ class ApiError(Exception):
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str], sent_container: bool = False) -> ApiError:
-    error = body.get("error", body) if isinstance(body, dict) else None
-    error = error if isinstance(error, dict) else {"message": error or body}
-    details = error.get("details")
-    code = details.get("error_code") if isinstance(details, dict) else None
-    text = " ".join(str(error.get("message") or "no explanation").split())
-    kind: Kind = "lasting"
-    if status == 413 or (status == 400 and (TOO_LONG.search(text) or code == "request_json_values_limit_exceeded")):
+    """An error response, or with the status 200, an error event of a stream."""
+    fields = body.get("error", body) if isinstance(body, dict) else None
+    fields = fields if isinstance(fields, dict) else {"message": fields or body}
+    details = fields["details"] if isinstance(fields.get("details"), dict) else {}
+    code = str(details.get("error_code") or "")
+    text = " ".join(str(fields.get("message") or "no explanation")[:MAX_TEXT_CHARS].split())
+    is_about_content = _may_be_about_content(status, code, f"{fields.get('type')} {text}")
+    fault = FAULTS.get(code) or (_fault_in(text) if is_about_content else None)
+
+    kind: Kind
+    if status == 413 or code in TOO_LARGE or (is_about_content and TOO_LONG.search(f"{fields.get('type')} {text}")):
         kind = "too-long"
-    elif status == 404 and sent_container:
+    elif status == 404 and sent_container and not (code or fault):
         kind = "container"
-    elif code not in SPEND_CAPS and headers.get("x-should-retry") != "false":
-        passing = status in (408, 429) or status >= 500 or (status == 200 and error.get("type") not in LASTING_TYPES)
-        kind = "passing" if passing or headers.get("x-should-retry") == "true" else "lasting"
-    hint = {401: " (check the API key)", 404: NOT_FOUND_HINT}.get(status, "")
-    label = " ".join(str(part) for part in (status, code or error.get("type")) if part)
+    else:
+        kind = "passing" if _is_passing(status, code, fields.get("type"), headers) else "lasting"
+
+    label = " ".join(str(part) for part in (status, code or fields.get("type")) if part)
     request_id = headers.get("request-id") or (body.get("request_id") if isinstance(body, dict) else None)
-    message = f"the API answered {label}: {text}{hint}"
-    return ApiError(kind, message, request_id and str(request_id), _retry_after(headers))
+    error = ApiError(kind, f"the API answered {label}: {text}", request_id and str(request_id), _retry_after(headers))
+    error.hint = _hint(status, code) if kind in ("lasting", "container") else ""
+    error.fault = None if kind == "too-long" else fault
+    error.paths = list(map(str, details["paths"])) if isinstance(details.get("paths"), list) else PATH.findall(text)
+    error.tokens, error.window = _sizes(fields, text)
+    return error
+
+
+def _may_be_about_content(status: int, code: str, text: str) -> bool:
+    """Gateways pass the API's 400s on as 422 or 500, or inside a stream."""
+    is_placed = any(code in codes for codes in (PASSING, FAULTS, OUTSIDE, IN_SETUP))
+    return status in (200, 400, 404, 422, 500) and not is_placed and not TOO_FAST.search(text)
+
+
+def _fault_in(text: str) -> Fault | None:
+    return next((fault for fault, pattern in FAULT_TEXTS.items() if pattern.search(text)), None)
+
+
+def _is_passing(status: int, code: str, error_type: object, headers: Mapping[str, str]) -> bool:
+    if code in OUTSIDE or code in IN_SETUP or headers.get("x-should-retry") == "false":
+        return False
+    if code in PASSING or headers.get("x-should-retry") == "true":
+        return True
+    if status == 200:
+        return error_type not in LASTING_TYPES
+    return status in PASSING_STATUSES or (status >= 500 and status != NOT_IMPLEMENTED)
+
+
+def _hint(status: int, code: str) -> str:
+    if code in OUTSIDE:
+        return ""
+    if code or status in (200, 400, 422):
+        return SETUP_HINT
+    return {401: " (check the API key)", 404: NOT_FOUND_HINT}.get(status, "")
+
+
+def _sizes(fields: Mapping[str, Any], text: str) -> tuple[int | None, int | None]:
+    """From the API's sentence, or from llama.cpp's fields."""
+    found = SIZES.search(text)
+    given = map(int, found.groups()) if found else (fields.get("n_prompt_tokens"), fields.get("n_ctx"))
+    tokens, window = (size if type(size) is int and 0 < size < 2**31 else None for size in given)
+    return tokens, window
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

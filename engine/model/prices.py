@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...states.history import Json
-from ...states.usage import billed_parts, read_usage
+from ...states.usage import billed_parts, declined_parts, read_usage
 from ...tools.threads import in_thread
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def price(reply: Json, asked_model: str) -> tuple[float | None, float | None]:
     """
     cost = saved = 0.0
     speed = str((reply.get("usage") or {}).get("speed"))
-    for part in billed_parts(reply):
+    for part in billed_parts(reply) + declined_parts(reply):
         # The model that was asked for names the provider; another answers only after a fallback.
         answered = str(part.get("model") or reply.get("model") or asked_model)
         model = answered if answered not in asked_model and is_priced(answered) else asked_model

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...states.history import Json
-from ...states.usage import billed_usage, context_tokens
+from ...states.usage import billed_usage, context_tokens, declined_parts, total_of
 from ...tools.values import plain
 
 
@@ -24,7 +24,7 @@ def check_shape(reply: Any) -> None:
                 raise ValueError(f"a {block['type']} block is malformed")
             if block["type"] == "tool_use" and not isinstance(block.get("input"), dict):
                 raise ValueError("a tool call's input is not an object")
-        counts = (billed_usage(reply).total_tokens, context_tokens(reply))
+        counts = (billed_usage(reply).total_tokens, context_tokens(reply), total_of(declined_parts(reply)).total_tokens)
         if not all(type(count) is int and 0 <= count < 2**40 for count in counts):
             raise ValueError("its usage is malformed")
         shapes = (

@@ -10,6 +10,7 @@ from ...states.run import Run
 from ...states.run_state import Setup
 from .client import Request
 from .errors import ApiError
+from .summary import is_last_summary_try, media_in, summary_messages
 
 MAX_PLAIN_TOKENS = 21_333  # Above this the SDK's ten-minute timeout may cut a request that does not stream.
 MAX_CACHE_MARKS = 4
@@ -17,31 +18,6 @@ CACHE_MARK = b'"cache_control":'
 PART_BYTES = 256_000
 # An image costs about this much context, in the bytes of text that it equals, whatever its own size.
 IMAGE_WEIGHT = 10_000
-SUMMARY_REQUEST = (
-    "The conversation above is about to be replaced by a summary, and the task itself will be shown again. "
-    "Write that summary, in at most {words} words and without calling tools: what has been done, every "
-    "action that must not be repeated, the facts, names and figures that are still needed, and what remains."
-)
-
-
-def media_in(content: Any) -> list[Json]:
-    found = []
-    for block in content if isinstance(content, list) else ():
-        if block["type"] in ("image", "document"):
-            found.append(block)
-        elif block["type"] == "tool_result":
-            found += media_in(block.get("content"))
-    return found
-
-
-def clipped(messages: list[Json], chars: int) -> list[Json]:
-    """The messages as one user message of plain text, each block cut to `chars`."""
-    lines = [
-        f"{message['role']}: {text if len(text) <= chars else text[:chars] + ' [cut]'}"
-        for message in history.without_thinking(messages)
-        for text in map(history.describe, history.blocks_of(message["content"]))
-    ]
-    return [history.user("\n".join(["A transcript of the conversation:", *lines]))]
 
 
 class RequestBuilder:
@@ -62,9 +38,10 @@ class RequestBuilder:
             self._parts: list[bytes] = []
             self.weights = [0]
             """The running total of bytes before each message, with media at its cost in context."""
-            self.bytes = 0
-            self.media = 0
-            """How many images and documents."""
+            self.bytes = [0]
+            """The same, as they are sent."""
+            self.media = [0]
+            """And that of images and documents."""
             self._cache_marks = 0
         for message in run.messages[len(self.weights) - 1 :]:
             self._add(message)
@@ -76,25 +53,28 @@ class RequestBuilder:
         else:
             self._parts.append(data)
         weight = len(data)
+        media = 0
         for block in media_in(message["content"]):
             source = block.get("source") or {}
             if source.get("type") in ("base64", "url", "file"):
                 size = len(source.get("data", ""))
                 weight += (IMAGE_WEIGHT if block["type"] == "image" else max(IMAGE_WEIGHT, size // 10)) - size
-                self.media += 1
+                media += 1
         self.weights.append(self.weights[-1] + weight)
-        self.bytes += len(data)
+        self.bytes.append(self.bytes[-1] + len(data))
+        self.media.append(self.media[-1] + media)
         self._cache_marks += data.count(CACHE_MARK)
 
     def build(self, run: Run[Any], wants_deltas: bool) -> Request:
         self.sync(run)
         stream = wants_deltas or run.limits.max_tokens > MAX_PLAIN_TOKENS
-        key = (run.limits.max_tokens, run.purpose, run.turn.container, stream, self._cache_marks)
+        key: tuple[object, ...] = (run.limits.max_tokens, run.purpose, run.turn.container, stream, self._cache_marks)
+        key += (_ends_in_hour_mark(run), is_last_summary_try(run))
         if self._head_setup is not run.setup or self._head_key != key:
             self._head_setup = run.setup
             self._head_key = key
             self._head = to_json(self._fields(run, stream))[:-1] + b',"messages":['
-        parts = self._parts if run.purpose != "summary" else [to_json(_to_summarise(run))[1:-1]]
+        parts = self._parts if run.purpose != "summary" else [to_json(summary_messages(run))[1:-1]]
         live = self._live_params
         return Request(
             run.setup.model,
@@ -115,7 +95,7 @@ class RequestBuilder:
             "stream": stream or None,
             "fallback_credit_token": live.get("fallback_credit_token"),
         }
-        if self._cache_marks + to_json(fields).count(CACHE_MARK) < MAX_CACHE_MARKS:
+        if self._cache_marks + to_json(fields).count(CACHE_MARK) < MAX_CACHE_MARKS and not _ends_in_hour_mark(run):
             fields.setdefault("cache_control", {"type": "ephemeral"})
         if servers := fields.get("mcp_servers"):
             fields["mcp_servers"] = [self._live_server(saved) for saved in servers]
@@ -127,6 +107,8 @@ class RequestBuilder:
         if run.purpose == "summary":
             kept = {key: value for key, value in fields.get("output_config", {}).items() if key != "format"}
             fields |= {"output_config": kept or None, "output_format": None, "stop_sequences": None}
+        if is_last_summary_try(run):
+            fields |= {"tools": None, "tool_choice": None, "mcp_servers": None, "container": None}
         return {key: value for key, value in fields.items() if value is not None}
 
     def _live_server(self, saved: Json) -> Json:
@@ -136,10 +118,7 @@ class RequestBuilder:
         raise ApiError("lasting", f"the run uses the MCP server {saved.get('name')!r}, which params no longer has")
 
 
-def _to_summarise(run: Run[Any]) -> list[Json]:
-    window = run.window
-    older = run.messages[: window.summary_cut]
-    if window.summary_clip:
-        older = clipped(older, window.summary_clip)
-    words = max(100, min(2_000, window.size // 20, run.limits.max_tokens // 4))
-    return [*older, history.user(SUMMARY_REQUEST.format(words=words))]
+def _ends_in_hour_mark(run: Run[Any]) -> bool:
+    """Ours would fall on the same block with a shorter life, which the API refuses."""
+    last = history.blocks_of(run.messages[-1]["content"])[-1]
+    return run.purpose != "summary" and (last.get("cache_control") or {}).get("ttl") == "1h"

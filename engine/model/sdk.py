@@ -35,6 +35,9 @@ HEADER_PARAMS = ("user_profile_id", "workspace_id")
 HEADER_KEYS = tuple(f'"{name}":'.encode() for name in HEADER_PARAMS)
 TYPED_ARGUMENTS = ("model", "max_tokens", "messages", "system", "tools", "stream", *HEADER_PARAMS)
 PATH = "/v1/messages"
+# Bedrock's InvokeModel takes the SDK's own version only for newer models, and this one for all.
+BEDROCK_VERSION = "bedrock-2023-05-31"
+BEDROCK_REQUEST_BYTES = 20_000_000
 NOT_A_MESSAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 _making_default = PerProcess(threading.Lock)
@@ -44,6 +47,16 @@ def _url_of(client: SdkClient) -> str:
     """Joining the path to the base URL is an eighth of the SDK's work on a request. Other clients route by the path."""
     is_plain = type(client) in (anthropic.Anthropic, anthropic.AsyncAnthropic) and not client.base_url.query
     return str(client.base_url).rstrip("/") + PATH if is_plain else PATH
+
+
+def _fit_to_bedrock(body: Json) -> None:
+    body.setdefault("anthropic_version", BEDROCK_VERSION)
+    if body["model"].startswith("claude-"):  # Bedrock knows a model only by an inference profile or an ARN.
+        body["model"] = f"global.anthropic.{body['model']}"
+    if mark := body.pop("cache_control", None):
+        last = body["messages"][-1]
+        last["content"] = blocks_of(last["content"])
+        last["content"][-1].setdefault("cache_control", mark)
 
 
 class _StandIn(NamedTuple):
@@ -68,6 +81,8 @@ class SdkModel(Model):
         self._needs_dict = isinstance(client, REWRITING) or bool(client.middleware)
         self.secrets = secrets_in({name: getattr(client, name, None) for name in KEY_NAMES}, client.default_headers)
         self._last_stand_in: _StandIn | None = None
+        if isinstance(client, LEGACY_BEDROCK):
+            self.max_request_bytes = BEDROCK_REQUEST_BYTES
 
     async def send(self, request: Request, on_delta: OnDelta | None) -> Json:
         """Make one attempt. Whatever goes wrong is raised as an `ApiError`."""
@@ -107,10 +122,8 @@ class SdkModel(Model):
 
     def _open_typed(self, client: SdkClient, request: Request) -> Any:
         body = json.loads(request.body)
-        if isinstance(client, LEGACY_BEDROCK) and (mark := body.pop("cache_control", None)):
-            last = body["messages"][-1]
-            last["content"] = blocks_of(last["content"])
-            last["content"][-1].setdefault("cache_control", mark)
+        if isinstance(client, LEGACY_BEDROCK):
+            _fit_to_bedrock(body)
         arguments = {name: body.pop(name) for name in TYPED_ARGUMENTS if name in body}
         beta = {"betas": request.betas} if request.betas else {}
         messages = client.beta.messages if request.betas or client.middleware else client.messages

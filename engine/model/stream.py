@@ -41,7 +41,7 @@ class Assembly:
                 if block["type"] == "fallback":
                     self._message["model"] = block["to"]["model"]
             case "content_block_stop" if event.get("incomplete"):
-                del self._blocks[event["index"]]
+                self._message["incomplete_content"] = [self._blocks.pop(event["index"])]
             case "message_delta":
                 rest = {key: value for key, value in event.items() if key not in ("type", "delta", "usage")}
                 self._message |= _without_nulls(event["delta"] | rest, self._message)
@@ -82,10 +82,21 @@ class Assembly:
             if field != "partial_json":
                 block[field] = (block.get(field) or "") + joined
             elif block and joined.strip():
-                # Broken JSON is expected only in a reply that was cut, whose calls never run.
-                whole = self._message.get("stop_reason") in ("tool_use", "pause_turn")
-                block["input"] = json.loads(joined) if whole else _fragment(joined)
+                self._read_input(index, joined)
         return self._message | {"content": list(self._blocks.values())}
+
+    def _read_input(self, index: int, text: str) -> None:
+        """Broken JSON is expected only in a reply that was cut, whose calls never run."""
+        block = self._blocks[index]
+        try:
+            block["input"] = json.loads(text)
+        except ValueError:
+            stop = self._message.get("stop_reason")
+            if stop in ("tool_use", "pause_turn"):
+                raise
+            block["input"] = _fragment(text)
+            if stop == "end_turn":  # Nothing else would show that it was cut.
+                self._message["incomplete_content"] = [self._blocks.pop(index)]
 
 
 def _fragment(text: str) -> Any:

@@ -91,7 +91,7 @@ class Runs:
         limit: int = 50,
         page: int = 1,
     ) -> builtins.list[RunInfo]:
-        """Top-level runs, newest first. `since` and `before` apply to when they were created."""
+        """Top-level runs, newest first. `since` and `before` apply to their last event, as `prune` does."""
         if state is not None and state not in tuple(State):
             raise InvalidInput(f"There is no state {state!r}. The states are {', '.join(State)}.")
         if not (0 < limit < 2**31 and 0 < page < 2**31):

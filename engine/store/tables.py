@@ -24,7 +24,7 @@ class Cursor(Protocol):
 
 
 class Filter(NamedTuple):
-    """Which runs to list. `since` and `before` bound when they were created."""
+    """Which runs to list. `since` and `before` bound when they were last active."""
 
     state: str | None = None
     reason: str | None = None
@@ -198,8 +198,8 @@ class Tables(ABC):
             "state =": wanted.state,
             "reason =": wanted.reason,
             "agent =": wanted.agent,
-            "created >=": wanted.since,
-            "created <": wanted.before,
+            "updated >=": wanted.since,
+            "updated <": wanted.before,
         }
         given = {f"{test} {self.ARG}": value for test, value in conditions.items() if value is not None}
         sql = f"""SELECT {", ".join(LISTED)} FROM runs WHERE {" AND ".join(["parent IS NULL", *given])}

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 def list_runs(
     state: Annotated[str | None, Option(help="Only runs in this state.")] = None,
     agent: AgentName = None,
-    since: Annotated[str | None, Option(help="Only runs younger than this, such as 12h.")] = None,
-    older_than: Annotated[str | None, Option(help="Only runs older than this, such as 30d.")] = None,
+    since: Annotated[str | None, Option(help="Only runs active within this time, such as 12h.")] = None,
+    older_than: Annotated[str | None, Option(help="Only runs idle for this long, such as 30d.")] = None,
     limit: int = 50,
     page: int = 1,
     store: Store = None,

@@ -38,6 +38,6 @@ def show(
     run = timeline.print(up_to_step(runs.follow(run_id) if follow else runs.events(run_id), step))
     timeline.open_children(run)
     info = runs.info(run_id)
-    print_totals(run, run.reason if step is not None else activity(info))
+    print_totals(run, run.reason if step is not None else activity(info), timeline.models)
     if step is None and run.state != "finished" and (run.pending or not (info.live or info.queued)):
         print_ways_on(run, Commands(runs.store), err=False)

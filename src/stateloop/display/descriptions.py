@@ -1,5 +1,6 @@
 """Runs and their events, in a few words each."""
 
+import re
 from typing import Any
 
 from ..engine.runs.api import RunInfo
@@ -20,6 +21,17 @@ def _settings(limits: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in limits.items())
 
 
+def _repaired(repair: ev.Repair) -> str:
+    changed = f"changed {plural(len(repair.edits), 'part')} of the history and " if repair.edits else ""
+    return f"{changed}dropped any thinking"
+
+
+def other_model(reply: ev.Replied, asked: str) -> str | None:
+    """The model that answered, unless it is the one that was asked, under a longer or shorter name."""
+    answered = str(reply.message.get("model") or asked)
+    return None if answered in asked or re.fullmatch(rf"{re.escape(asked)}[-@]\d{{8}}", answered) else answered
+
+
 def describe_event(moment: Moment) -> str | None:
     """One line for an event that is neither a reply nor the ordinary start or end of a call."""
     event = moment.event
@@ -32,6 +44,10 @@ def describe_event(moment: Moment) -> str | None:
             return " ".join([verb, *filter(None, parts)])
         case ev.Adopted():
             return f"adopted a new set-up on {event.setup.model}; {event.dropped_thinking} thinking blocks dropped"
+        case ev.RequestFailed(repair=ev.Repair() as repair):
+            return f"{event.error}; {_repaired(repair)}"
+        case ev.Trimmed():
+            return "a message that does not fit the window was cut"
         case ev.RequestFailed():
             return f"{event.error}; " + ("gave up" if event.retry_in is None else f"next try in {event.retry_in:g} s")
         case ev.RequestDropped():

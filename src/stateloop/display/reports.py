@@ -1,6 +1,7 @@
 """Printing a run's state, its totals, and how to go on."""
 
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 from ..engine.runs.controls import unread_around
@@ -59,11 +60,12 @@ def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
     say("\n  ".join(["Decide, then resume:", *decisions, resume]), DIM, err=err)
 
 
-def print_totals(run: Run[Any], activity: str | None) -> None:
+def print_totals(run: Run[Any], activity: str | None, models: Iterable[str]) -> None:
     usage = run.usage
+    on = " and ".join(models) or run.setup.model
     say(f"\n{run.id}: {run.state}" + (f" ({activity})" if activity else ""), COLOURS.get(run.state))
     say(
-        f"{plural(run.steps, 'step')} on {run.setup.model}, {duration(run.seconds)} of work, cost {money(run.cost)}\n"
+        f"{plural(run.steps, 'step')} on {on}, {duration(run.seconds)} of work, cost {money(run.cost)}\n"
         f"{usage.total_input_tokens:,} tokens in, {usage.output_tokens:,} out; "
         f"{usage.cache_share:.0%} of input read from the cache, which saved {money(run.cache_savings)}"
     )

@@ -14,8 +14,7 @@ from ..states.errors import RunNotFound
 from ..states.fold import Moment
 from ..states.run import Run
 from ..states.table import FINISHED
-from ..states.usage import billed_usage
-from .descriptions import describe_event, user_words
+from .descriptions import describe_event, other_model, user_words
 from .formats import duration, money, shorten
 from .terminal import DIM, say
 
@@ -29,6 +28,8 @@ class Timeline:
         self._runs = runs
         self._full = full
         self._indent = indent
+        self.models: dict[str, None] = {}
+        """Those that have answered so far, in order."""
 
     def print(self, events: Iterable[ev.Event]) -> Run[Any]:
         """Print each event as it comes, and return the run that they add up to."""
@@ -70,9 +71,12 @@ class Timeline:
             self._line(moment, f"{moment.source} → {row.dest} ({row.trigger})", DIM)
 
     def _reply(self, moment: Moment, event: ev.Replied, run: Run[Any]) -> None:
-        usage = billed_usage(event.message)
+        usage = event.usage
         figures = f"{usage.total_input_tokens:,} in, {usage.output_tokens:,} out, {money(event.cost)}"
-        self._line(moment, f"step {moment.step} [{duration(event.seconds)}] {figures}", "blue")
+        other = other_model(event, run.setup.model)
+        self.models[other or run.setup.model] = None
+        by = f" by {other}" if other else ""
+        self._line(moment, f"step {moment.step}{by} [{duration(event.seconds)}] {figures}", "blue")
         if said := history.text_of(event.message["content"]).strip():
             self._line(moment, f"model: {said}", whole=run.state == FINISHED)
         for block in event.message["content"]:

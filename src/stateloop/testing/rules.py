@@ -49,10 +49,14 @@ def check_request(body: Json) -> None:
         _check_message(f"messages.{index}", message)
     _check_pairs(_turns(body["messages"]))
     _check_thinking(body)
-    marked = [*body.get("tools", ()), *_blocks(body.get("system")), body]
-    marked += [block for message in body["messages"] for block in _blocks(message["content"])]
+    marked = [*body.get("tools", ()), *_blocks(body.get("system"))]
+    marked += [*(block for message in body["messages"] for block in _blocks(message["content"])), body]
     if sum(bool(item.get("cache_control")) for item in marked) > 4:
         raise ValueError("a maximum of 4 blocks with cache_control may be provided")
+    lives = [item["cache_control"].get("ttl", "5m") for item in marked if item.get("cache_control")]
+    last = _blocks(body["messages"][-1]["content"])[-1]
+    if body.get("cache_control") and last.get("cache_control") and lives[-1] != lives[-2]:
+        raise ValueError("cache_control: the last block has a mark of its own with another ttl")
 
 
 def _check_tools(body: Json) -> None:
@@ -102,6 +106,8 @@ def _check_pairs(turns: list[tuple[str, list[Json]]]) -> None:
         if role == "user" and server_calls and len(results) != len(blocks):
             raise ValueError("only tool_result blocks may follow a server tool call that has no result yet")
         calls = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        if len(set(calls)) != len(calls):
+            raise ValueError(f"tool_use ids must be unique: {calls}")
         server_calls |= {block["id"] for block in blocks if block["type"] == "server_tool_use"}
         server_calls -= {block.get("tool_use_id") for block in blocks}
     role, blocks = turns[-1]

@@ -53,13 +53,18 @@ class ScriptedError:
 
 
 def api_error(
-    status: int = 529, message: str = "Scripted error", *, code: str | None = None, retry_after: float = 0
+    status: int = 529,
+    message: str = "Scripted error",
+    *,
+    code: str | None = None,
+    retry_after: float = 0,
+    **details: Any,
 ) -> ScriptedError:
-    """An HTTP error. By default it asks for no wait, so that tests of retries are quick."""
+    """An HTTP error, with any `details` such as `paths`. By default it asks for no wait, so that tests are quick."""
     error = {
         "type": ERROR_TYPES.get(status, "api_error"),
         "message": message,
-        "details": {"error_code": code},
+        "details": {"error_code": code} | details,
     }
     return ScriptedError(status, {"type": "error", "error": error}, {"retry-after": str(retry_after)})
 
@@ -90,6 +95,8 @@ def play(step: Any, request: Json, size: int) -> Json | ScriptedError:
             block = block | {"signature": list(signatures(request))[-1]}
         content.append(block)
     usage = {"input_tokens": size // 4, "output_tokens": len(repr(content)) // 4}
+    if step.get("stop_reason") == "max_tokens":  # A stop far below the limit would mean a full window.
+        usage["output_tokens"] = request["max_tokens"]
     played: Json = {"id": f"msg_{place}", "model": request["model"], "usage": usage} | step | {"content": content}
     return played
 

@@ -12,7 +12,7 @@ from ..states.call import Call
 from ..states.errors import RunNotFound
 from ..states.fold import Moment
 from ..states.run import Run
-from ..states.usage import Usage, billed_usage
+from ..states.usage import Usage
 
 PAGE_STEPS = 20
 CHILD_STEPS = 4
@@ -113,7 +113,7 @@ def _add(step: Step, moment: Moment, run: Run[Any]) -> None:
         step.edges.add((moment.source, moment.row.dest))
     if isinstance(event, ev.Replied):
         step.reply = event
-        step.usage = billed_usage(event.message)
+        step.usage = event.usage
         step.is_summary = bool(moment.row and moment.row.handling == "summarise")
         step.calls = [CallView(call) for call in run.calls]
     elif moment.call and moment.call.position < len(step.calls):
