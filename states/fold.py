@@ -210,6 +210,7 @@ def _delivered(run: RunState, event: ev.Delivered) -> None:
 def _summary_planned(run: RunState, event: ev.SummaryPlanned) -> None:
     run.window.summary_cut = event.cut
     run.window.summary_clip = event.clip
+    run.window.summary_request = history.text_of(event.ruling.words or "")
 
 
 def _stopped(run: RunState, event: ev.Stopped) -> None:

@@ -121,6 +121,8 @@ class Window:
     """The next request asks for a summary of this many messages."""
     summary_clip: int | None = None
     """And cuts each of their texts to this many characters."""
+    summary_request: str = ""
+    """The words that ask for it, with `{words}` where its length goes."""
     rewrites: int = 0
     """How often the history has been replaced rather than added to."""
 
@@ -131,6 +133,7 @@ class Window:
     def forget_summary(self) -> None:
         self.summary_cut = None
         self.summary_clip = None
+        self.summary_request = ""
 
 
 @dataclass(slots=True)

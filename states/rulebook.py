@@ -40,6 +40,7 @@ class Words:
     correction: str
     no_answer: str
     last_answer: str
+    summary_request: str
     quote: str
     summary: str
     never_started: str
@@ -102,6 +103,12 @@ RULEBOOK = Rulebook(
         correction="That answer is not valid. Correct it.\n{problems}\nAnswer only with JSON of this schema:\n{schema}",
         no_answer="Your reply held no answer. You cannot use tools now, so answer in text.",
         last_answer="A limit has been reached. Without using tools, give the best answer that you can from here.",
+        summary_request=(
+            "The conversation above is about to be replaced by a summary, and the task itself will be shown again. "
+            "Write that summary, in at most {words} words and without calling tools: every order or rule from the user that "
+            "still holds, in their words; what has been done; every action that must not be repeated; the facts, names and "
+            "figures that are still needed, those in images and documents too; and what remains."
+        ),
         quote="<later_user_message>\n{text}\n</later_user_message>",
         summary=(
             "The work so far was summarised to make room. Carry on from where it stands.\n<summary>\n{text}\n</summary>"

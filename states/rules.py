@@ -42,6 +42,8 @@ def rule(book: Rulebook, run: RunState, event: ev.Event) -> Ruling:
             _resumed(book, run, event, ruling)
         case ev.Delivered():
             ruling.unquoted = book.shaping.unquoted([*run.inbox.quotes, *run.inbox.from_user], book.bounds.quoted_chars)
+        case ev.SummaryPlanned():
+            ruling.words = book.words.summary_request
         case ev.Copied():
             _copied(book, run, event, ruling)
     return ruling

@@ -55,7 +55,7 @@ class Ruling:
     detail: Maybe[str] = None
     """The run's `detail`, if that row stops it."""
     words: Maybe[Content] = None
-    """What the engine says to the model: a correction, the frame of a summary, or the request for a last answer."""
+    """Said to the model: a correction, the frame of a summary, or a request for one or for a last answer."""
     kept: Maybe[list[Json]] = None
     """A reply's blocks as they enter the history, if that is not as they came."""
     unquoted: UnlessEmpty[list[int]] = field(default_factory=list)

@@ -11,7 +11,7 @@ from helpers import assert_replays, by_turn, cli, lines, python, sized, start, u
 from PIL import Image
 
 from stateloop import Agent, InvalidInput, Limits, Runs, tool
-from stateloop.engine.model import compaction, prices
+from stateloop.engine.model import prices
 from stateloop.engine.store.tables import Filter
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply, thinking
 
@@ -231,7 +231,7 @@ def test_compaction_survives_a_crash_at_any_point(make, api):
     assert (runs[0].output, "<summary>" in str(runs[0].messages)) == ("All read", True)
 
 
-def test_images_and_request_size_also_bring_compaction(monkeypatch):
+def test_images_and_request_size_also_bring_compaction():
     out = io.BytesIO()
     Image.new("RGB", (4, 4)).save(out, "PNG")
     picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": out.getvalue()}}
@@ -240,8 +240,8 @@ def test_images_and_request_size_also_bring_compaction(monkeypatch):
     assert Agent(tools=[with_pictures], client=model).run(TASK).output == "All read"
     assert max(json.dumps(request).count('"image"') for request in model.requests) <= 100
 
-    monkeypatch.setattr(compaction, "COMPACT_AT_BYTES", 30_000)
     model = ScriptedModel(reader(20))
+    model.max_request_bytes = 40_000
     assert Agent(tools=[page], client=model).run(TASK).output == "All read"
     assert max(len(json.dumps(request)) for request in model.requests) < 36_000
 

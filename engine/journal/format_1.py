@@ -106,6 +106,11 @@ RULEBOOK_1 = Rulebook(
         correction="That answer is not valid. Correct it.\n{problems}",
         no_answer="",
         last_answer="A limit has been reached. Without using tools, give the best answer that you can from here.",
+        summary_request=(
+            "The conversation above is about to be replaced by a summary, and the task itself will be shown again. "
+            "Write that summary, in at most {words} words and without calling tools: what has been done, every "
+            "action that must not be repeated, the facts, names and figures that are still needed, and what remains."
+        ),
         quote="<later_user_message>\n{text}\n</later_user_message>",
         summary=(
             "The work so far was summarised to make room. Carry on from where it stands.\n<summary>\n{text}\n</summary>"

@@ -7,12 +7,6 @@ from ...states.history import Content, Json
 from ...states.rulebook import RULEBOOK
 from ...states.run_state import RunState
 
-SUMMARY_REQUEST = (
-    "The conversation above is about to be replaced by a summary, and the task itself will be shown again. "
-    "Write that summary, in at most {words} words and without calling tools: every order or rule from the user that "
-    "still holds, in their words; what has been done; every action that must not be repeated; the facts, names and "
-    "figures that are still needed, those in images and documents too; and what remains."
-)
 SECOND_REQUEST = " Do not go on with the task. Reply with the summary alone, as text."
 UNREADABLE_FIELDS = ("encrypted_content", "encrypted_index", "signature", "cache_control")
 
@@ -31,7 +25,7 @@ def summary_messages(run: RunState) -> list[Json]:
         media = [block for message in older for block in media_in(message["content"])]
         older = [history.user([history.text_block(_transcript(older, None)), *media])]
     words = max(100, min(2_000, window.size // 20, run.limits.max_tokens // 4))
-    request = SUMMARY_REQUEST.format(words=words) + (SECOND_REQUEST if run.tries.discards else "")
+    request = window.summary_request.replace("{words}", str(words)) + (SECOND_REQUEST if run.tries.discards else "")
     return [*older, history.user(request)]
 
 
