@@ -3,16 +3,21 @@
 import inspect
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
+from .tables import unpacked
+
 MAX_DEPTH = 64
 MAX_INT_BITS = 13_000  # Python and pydantic both refuse to read integers past 4,300 digits.
 MAX_YIELDED = 100_000
+# A gap where items were left out, or an address in place of the contents.
+_ABRIDGED = re.compile(r"(?<![\w.])(\.\.\.|…)| at 0x[0-9a-fA-F]+>")
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -35,13 +40,16 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"it nests more than {MAX_DEPTH} levels deep, or contains itself")
     if kind is dict or isinstance(value, Mapping):
-        return {
+        copy = {
             key if type(key) is str and key.isascii() else _key(key): plain(item, depth + 1)
             for key, item in value.items()
         }
+        return copy if len(copy) == len(value) else _with_distinct_keys(value, depth)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return plain(value._asdict(), depth)
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
-    return plain(_simplify(value), depth + 1)
+    return plain(_simplify(value, depth), depth + 1)
 
 
 def _key(key: Any) -> str:
@@ -49,26 +57,66 @@ def _key(key: Any) -> str:
     return simple if isinstance(simple, str) else to_json(simple).decode()
 
 
-def _simplify(value: Any) -> Any:
+def _with_distinct_keys(mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+    """Keys such as `1` and `"1"` are the same in JSON, and one would overwrite the other."""
+    copy: dict[str, Any] = {}
+    for position, (key, item) in enumerate(mapping.items(), 1):
+        name = _key(key)
+        while name in copy:
+            name += f" (key {position})"
+        copy[name] = plain(item, depth + 1)
+    return copy
+
+
+def listed(items: Iterable[Any]) -> list[Any]:
+    """Raises `ValueError` if they seem never to end."""
+    found = list(islice(items, MAX_YIELDED + 1))
+    if len(found) > MAX_YIELDED:
+        raise ValueError(f"it yields more than {MAX_YIELDED:,} items")
+    return found
+
+
+def _simplify(value: Any, depth: int) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)  # Set order differs between processes.
-    if isinstance(value, Iterator):
-        items = list(islice(value, MAX_YIELDED + 1))
-        if len(items) > MAX_YIELDED:
-            raise ValueError(f"it yields more than {MAX_YIELDED:,} items")
-        return items
     if isinstance(value, BaseModel) and type(value).__module__.startswith("anthropic."):
         return value.model_dump(exclude_unset=True, by_alias=True)  # A plain dump invents null fields.
-    simple = to_jsonable_python(value, fallback=_as_text)
+    if (data := unpacked(value)) is not value:
+        return data
+    if isinstance(value, Iterator):
+        return listed(value)
+    simple = to_jsonable_python(value, fallback=partial(_unknown_to_pydantic, depth))
     return str.__str__(simple) if isinstance(simple, str) else simple
 
 
-def _as_text(value: Any) -> str:
-    kind: type[object] = type(value)
+def _unknown_to_pydantic(depth: int, value: Any) -> Any:
+    if (data := unpacked(value)) is not value:  # A table in a field of a model or a dataclass.
+        return plain(data, depth + 1)
+    text = _own_text(value)
+    if text is not None and not _ABRIDGED.search(text):
+        return text
+    if _holds_items(value):
+        try:
+            return plain(dict(value) if hasattr(value, "keys") else list(value), depth + 1)
+        except ValueError:
+            if depth:  # Only the outermost falls back on its text, or a cycle would be walked on every path.
+                raise
+    if text is None:
+        raise ValueError(f"the type {type(value).__name__} has no JSON or text form")
+    return f"{text}\n[This is only the text form of a {type(value).__name__}, and may not show all that it holds.]"
+
+
+def _own_text(value: object) -> str | None:
+    kind = type(value)
     is_unstarted = inspect.isawaitable(value) or inspect.isasyncgen(value)
     if is_unstarted or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
-        raise ValueError(f"the type {kind.__name__} has no JSON or text form")
+        return None
     return well_formed(str(value))
+
+
+def _holds_items(value: object) -> bool:
+    """The items of a string-like object are only more of its kind."""
+    return isinstance(value, Iterable) and isinstance(value, Sized) and not hasattr(value, "splitlines")
 
 
 def describe_error(error: BaseException) -> str:
