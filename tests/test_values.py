@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from stateloop import Agent, InvalidInput, Limits, Tool, read_result
 from stateloop.testing import ScriptedModel, call, reply
+from stateloop.testing.block_rules import check_blocks
 
 ANYTHING = {"name": "give", "input_schema": {"type": "object"}}
 
@@ -136,6 +137,7 @@ def test_images_and_documents_are_made_to_fit(make):
     assert blocks[:2] == [{"type": "text", "text": "Here:"}, media("image", small)]
     assert blocks[2]["source"]["media_type"] == "image/jpeg"
     assert Image.open(io.BytesIO(base64.b64decode(blocks[3]["source"]["data"]))).width == 2000
+    assert "scaled down from 9000x30 to 2000x7 pixels" in blocks.pop(4)["text"]
     assert blocks[4] == media("document", base64.b64encode(b"%PDF-1.4 ...").decode(), "application/pdf")
     assert [block["text"].partition(":")[0] for block in blocks[5:]] == ["[image left out", *["[document left out"] * 2]
 
@@ -205,6 +207,7 @@ def test_any_result_leaves_a_valid_history_that_reloads(value):
     run = agent.run("go")
     assert run.output == "ok"
     assert agent.runs.get(run.id) == run
+    check_blocks(model.requests[-1])
 
 
 @settings(max_examples=300)

@@ -1,31 +1,38 @@
 """Turning prompts and tool results into bounded content that the API accepts."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
-from .media import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES, fit_source
-from .values import plain
+from .blocks import (
+    IN_PROMPTS,
+    IN_RESULTS,
+    MEDIA,
+    Block,
+    clean,
+    has_citations,
+    is_block,
+    parts,
+    strays,
+    text_block,
+    unwrapped,
+    with_parts,
+)
+from .media import MAX_MEDIA_BLOCKS, MAX_MEDIA_BYTES
+from .tables import unpacked
+from .values import listed, plain
 
-Block = dict[str, Any]
 Content = str | list[Block]
 
 NO_OUTPUT = "(no output)"
 MAX_ORIGINAL_CHARS = 10_000_000
 MAX_PROMPT_BYTES = 30_000_000
-MEDIA = ("image", "document")
-# Required and optional fields. Anything else with a `type` key is the tool's own data.
-RESULT_BLOCKS: dict[str, tuple[dict[str, type], set[str]]] = {
-    "text": ({"text": str}, {"citations"}),
-    "image": ({"source": Mapping}, set()),
-    "document": ({"source": Mapping}, {"title", "context", "citations"}),
-    "search_result": ({"source": str, "title": str, "content": list}, {"citations"}),
-    "tool_reference": ({"tool_name": str}, set()),
-}
-NOT_IN_PROMPTS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use")
+CITABLE = ("document", "search_result")
+NEVER_SCALE = {"oversized_image": "error"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,61 +43,29 @@ class Room:
     calls: int = 1
     ref: str = ""
     """Names the call in the mark on a cut result."""
-
-
-def _text(text: str) -> Block:
-    return {"type": "text", "text": text}
+    text_only: bool = False
+    """The call was made from code execution, which takes no media."""
+    tools: Collection[str] | None = None
+    """The tools that a `tool_reference` may name. `None` leaves that unchecked."""
 
 
 def without_mark(block: Block) -> Block:
+    """A cleaned block with no cache mark, on it or inside it."""
+    if inner := parts(block):
+        block = with_parts(block, [without_mark(part) for part in inner])
     return {key: item for key, item in block.items() if key != "cache_control"}
 
 
-def _is_block(value: Any) -> bool:
-    if not isinstance(value, dict) or not isinstance(value.get("type"), str) or value["type"] not in RESULT_BLOCKS:
-        return False
-    required, optional = RESULT_BLOCKS[value["type"]]
-    return value.keys() <= {"type", "cache_control", *required, *optional} and all(
-        isinstance(value.get(name), kind) for name, kind in required.items()
-    )
-
-
-def _as_blocks(value: Any) -> list[Block] | None:
-    items = value if isinstance(value, list | tuple) else [value]
-    blocks = []
-    for item in items:
-        block = plain(item) if isinstance(item, BaseModel) and hasattr(item, "type") else item
-        if not isinstance(item, str) and not _is_block(block):
-            return None
-        blocks.append(_text(item) if isinstance(item, str) else block)
-    return None if all(isinstance(item, str) for item in items) else blocks
-
-
-def _clean(block: Block) -> Block | None:
-    """`None` for a block with nothing in it."""
-    kind = block["type"]
-    if kind in MEDIA:
-        block = block | {"source": fit_source(kind, dict(block["source"]))}
-    elif kind == "search_result":
-        passages = [_clean(passage) for passage in _as_blocks(block["content"]) or []]
-        block = block | {"content": [passage for passage in passages if passage and passage["type"] == "text"]}
-        if not block["content"]:
-            return None
-    elif kind == "text":
-        if not block["text"].strip():
-            return None
-        block = {key: item for key, item in block.items() if key != "citations"}
-    cleaned: Block = plain(block)
-    return cleaned
-
-
-def to_prompt(prompt: Any) -> Content:
+def to_prompt(prompt: Any, kinds: tuple[str, ...] = IN_PROMPTS) -> Content:
     """A user's message as content. Raises `ValueError`, since a user can mend what a model cannot."""
     if isinstance(prompt, str):
         content: Content = plain(prompt) if prompt.strip() else ""
-    elif isinstance(prompt, list | tuple | dict):
-        items = [prompt] if isinstance(prompt, dict) else prompt
-        content = [block for index, item in enumerate(items) if (block := _prompt_block(index, item))]
+    elif isinstance(prompt, list | tuple | dict | BaseModel):
+        items = prompt if isinstance(prompt, list | tuple) else [prompt]
+        content = [block for index, item in enumerate(items) if (block := _prompt_block(index, item, kinds))]
+        for kind in CITABLE:
+            if len({has_citations(block) for block in content if block["type"] == kind}) > 1:
+                raise ValueError(f"citations must be enabled on every {kind} or on none")
     else:
         raise ValueError(f"it is a {type(prompt).__name__}; give text or a list of content blocks")
     if not content:
@@ -100,71 +75,190 @@ def to_prompt(prompt: Any) -> Content:
     return content
 
 
-def _prompt_block(index: int, item: Any) -> Block | None:
-    block = _text(item) if isinstance(item, str) else plain(item) if isinstance(item, BaseModel) else item
+def _prompt_block(index: int, item: Any, kinds: tuple[str, ...]) -> Block | None:
+    block = text_block(item) if isinstance(item, str) else unwrapped(item)
     kind = block.get("type") if isinstance(block, dict) else None
-    if not isinstance(kind, str) or kind in NOT_IN_PROMPTS or (kind in RESULT_BLOCKS and not _is_block(block)):
-        raise ValueError(f"item {index} is not a content block of a user message")
+    if kind not in kinds:
+        raise ValueError(f"item {index} is not a content block that it can hold; use {', '.join(kinds)}")
     try:
-        return _clean(block)
+        if unknown := list(strays(block)):
+            raise ValueError(f"the API does not know its fields {unknown}")
+        if not is_block(block, kinds):
+            raise ValueError("a field that it needs is missing, or has the wrong type")
+        losses: list[str] = []
+        cleaned = clean(block, losses)
+        if losses and block.get("transformations") == NEVER_SCALE:
+            raise ValueError(f"its transformations forbid a change, but {losses[0]}")
     except (ValueError, TypeError, OSError) as error:
         raise ValueError(f"the {kind} at index {index} cannot be sent: {error}") from None
+    return cleaned
 
 
 def to_result(value: Any, room: Room, text_only: bool = False) -> tuple[Content, str | None]:
-    """A tool's value as content, and its whole text if that was cut. Raises if it has no JSON form."""
-    blocks = None if isinstance(value, str) else _as_blocks(value)
+    """A tool's value as content, and its text if that was cut. Raises if it has no JSON form.
+
+    `text_only` is for an error.
+    """
+    value = unpacked(value)
+    if isinstance(value, Iterator):  # It may yield blocks.
+        value = listed(value)
+    blocks = _as_blocks(value)
     if blocks is None:
-        data = plain(value)
-        text = "" if data is None else data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        text = _as_text(value)
         return _cut(text, room) if text.strip() else (NO_OUTPUT, None)
-    kept = _fit_media(blocks, room, text_only)
+    kept = _fit(blocks, room)
+    if text_only:
+        kept = _only_text(kept, "an error may hold only text")
+    elif room.text_only:
+        kept = _only_text(kept, "a call made from code can return only text; call the tool directly to see it")
     texts = [text for block in kept if (text := _words(block))]
     if sum(map(len, texts)) <= room.chars:
-        return kept or NO_OUTPUT, None
+        return _side_by_side(kept) or NO_OUTPUT, None
     text, original = _cut("\n".join(texts), room)
-    return [_text(text), *[block for block in kept if not _words(block)]], original
+    rest = [other for block in kept for other in (_media_in(block) if _words(block) else [block])]
+    return _side_by_side([text_block(text), *rest]), original
 
 
-def _words(block: Block) -> str:
-    """The text of a block, or nothing for one that counts as media."""
-    if block["type"] == "text":
-        return str(block["text"])
-    if block["type"] == "search_result" or block.get("source", {}).get("type") in ("text", "content"):
-        return json.dumps(block, ensure_ascii=False)
-    return ""
+def with_notice(text: str, content: Content) -> list[Block]:
+    """A result from `to_result` with a sentence before it, in a form that the API accepts."""
+    blocks = [text_block(content)] if isinstance(content, str) else content
+    return _side_by_side([text_block(text), *blocks])
 
 
-def _fit_media(blocks: list[Block], room: Room, text_only: bool) -> list[Block]:
+def _as_text(value: Any) -> str:
+    data = plain(value)
+    return "" if data is None else data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
+def _as_blocks(value: Any) -> list[Block] | None:
+    """`None` for a value that loses nothing as JSON."""
+    given = value if isinstance(value, list | tuple) else [value]
+    items = [piece for item in given for piece in _apart(unwrapped(item))]
+    kinds = {item["type"] for item in items if is_block(item, IN_RESULTS)}
+    has_data = not all(isinstance(item, str) or is_block(item, IN_RESULTS) for item in items)
+    if not kinds or (has_data and kinds == {"text"}):
+        return None
+    return [item if is_block(item, IN_RESULTS) else text_block(_as_text(item)) for item in items]
+
+
+def _apart(item: Any) -> list[Any]:
+    """A picture or PDF is of no use as JSON, so any fields of the tool's own go beside it."""
+    if not isinstance(item, dict) or item.get("type") not in MEDIA or not isinstance(item.get("source"), Mapping):
+        return [item]
+    if item["source"].get("type") != "base64" or not (own := strays(item)):
+        return [item]
+    return [{name: field for name, field in item.items() if name not in own}, own]
+
+
+def _left_out(block: Block, why: str) -> Block:
+    name = block.get("tool_name") or block.get("title")
+    label = f"{block['type']} {name!r}" if name else block["type"]
+    return text_block(plain(f"[{label} left out: {why}]"))
+
+
+def _fit(blocks: list[Block], room: Room) -> list[Block]:
+    """Each block cleaned, with a note in place of one that cannot be sent, and after one that was changed."""
     kept = []
     bytes_left = MAX_MEDIA_BYTES // room.calls
     blocks_left = max(1, MAX_MEDIA_BLOCKS // room.calls)
     for block in blocks:
-        kind = block["type"]
+        losses: list[str] = []
         try:
-            if text_only and kind != "text":
-                raise ValueError("an error may hold only text")
-            if kind in MEDIA and not blocks_left:
+            if block["type"] in MEDIA and not blocks_left:
                 raise ValueError("there are too many in this result")
-            # Cache marks on results would pile up past the API's four.
-            cleaned = _clean(without_mark(block))
-            if cleaned and kind in MEDIA and not _words(cleaned):
-                size = len(cleaned["source"].get("data", ""))
-                if size > bytes_left:
-                    raise ValueError(f"it takes {size:,} bytes and there is room for {bytes_left:,}")
-                bytes_left -= size
-                blocks_left -= 1
+            cleaned = _result_block(block, room, losses)
+            if cleaned is None:
+                continue
+            media = _media_in(cleaned)
+            size = sum(len(item["source"].get("data", "")) for item in media)
+            if len(media) > blocks_left:
+                raise ValueError("there are too many in this result")
+            if size > bytes_left:
+                raise ValueError(f"it takes {size:,} bytes and there is room for {bytes_left:,}")
         except (ValueError, TypeError, OSError) as error:
-            cleaned = _text(f"[{kind} left out: {plain(str(error))}]")
-        if cleaned:
-            kept.append(cleaned)
+            kept += _in_place_of(block, str(error))
+        else:
+            bytes_left -= size
+            blocks_left -= len(media)
+            kept += [cleaned, *(text_block(f"[Of the image above: {loss}.]") for loss in losses)]
     return kept
+
+
+def _result_block(block: Block, room: Room, losses: list[str]) -> Block | None:
+    if block["type"] == "tool_reference" and room.tools is not None and block["tool_name"] not in room.tools:
+        raise ValueError("there is no such tool")
+    cleaned = clean(block, losses)
+    if cleaned is None:
+        return None
+    # The API would refuse an image that is too large for the model, and so every later request.
+    for image in _media_in(cleaned):
+        if image.get("transformations") == NEVER_SCALE:
+            del image["transformations"]
+            losses.append("it may be shown smaller than it is")
+    return without_mark(cleaned)  # Cache marks on results would pile up past the API's four.
+
+
+def _in_place_of(block: Block, why: str) -> list[Block]:
+    """A search result is only words, so one that the API would refuse can still go as JSON."""
+    if block["type"] == "search_result" and not isinstance(block["content"], Iterator):
+        with suppress(ValueError):
+            return [text_block(_as_text(block))]
+    return [_left_out(block, why)]
+
+
+def _media_in(block: Block) -> list[Block]:
+    """The images and PDFs that a cleaned block is, or holds."""
+    if block["type"] in MEDIA and block["source"]["type"] not in ("text", "content"):
+        return [block]
+    return [part for part in parts(block) if part["type"] == "image"]
+
+
+def _words(block: Block) -> str:
+    """The text of a cleaned block, or nothing for one that has none."""
+    if block["type"] == "text":
+        return str(block["text"])
+    media = _media_in(block)
+    if block["type"] == "tool_reference" or media == [block]:
+        return ""
+    if media:
+        block = with_parts(block, [part if part["type"] == "text" else {"type": "image"} for part in parts(block)])
+    return json.dumps(block, ensure_ascii=False)
+
+
+def _only_text(blocks: list[Block], why: str) -> list[Block]:
+    kept = []
+    for block in blocks:
+        if words := _words(block):
+            kept += [text_block(words), *(_left_out(image, why) for image in _media_in(block))]
+        else:
+            kept.append(_left_out(block, why))
+    return kept
+
+
+def _side_by_side(blocks: list[Block]) -> list[Block]:
+    """In a result, the API takes search results only with their own kind, and tool references too."""
+    if len({block["type"] for block in blocks}) > 1:
+        why = "a tool is loaded only by a result that holds nothing but references"
+        blocks = [_left_out(block, why) if block["type"] == "tool_reference" else block for block in blocks]
+    kinds = {block["type"] for block in blocks}
+    if kinds == {"search_result", "text"}:
+        blocks = [_as_search_result(block) if block["type"] == "text" else block for block in blocks]
+    elif "search_result" in kinds and len(kinds) > 1:  # Media cannot go inside one, so they give way.
+        blocks = [text_block(_words(block)) if block["type"] == "search_result" else block for block in blocks]
+    # The API takes citations on all blocks of a kind, or on none.
+    cited = {block["type"] for block in blocks if has_citations(block)}
+    return [block | {"citations": {"enabled": True}} if block["type"] in cited else block for block in blocks]
+
+
+def _as_search_result(text: Block) -> Block:
+    return {"type": "search_result", "source": "tool", "title": "A note with these results", "content": [text]}
 
 
 def _cut(text: str, room: Room) -> tuple[str, str | None]:
     if len(text) <= room.chars:
         return text, None
-    mark = f"\n[... cut from {len(text):,} characters; the original is kept as result {room.ref} ...]\n"
+    kept = "the original is" if len(text) <= MAX_ORIGINAL_CHARS else f"only the first {MAX_ORIGINAL_CHARS:,} are"
+    mark = f"\n[... cut from {len(text):,} characters; {kept} kept as result {room.ref} ...]\n"
     shown = max(0, room.chars - len(mark))
     tail = shown // 5  # Logs and tracebacks say most at the end.
     return text[: shown - tail] + mark + text[len(text) - tail :], text[:MAX_ORIGINAL_CHARS]

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from pathlib import Path
 from typing import Any
 
@@ -23,28 +24,35 @@ SOURCE_FIELDS = {
 }
 
 
-def fit_source(kind: str, source: dict[str, Any]) -> dict[str, Any]:
-    """The source of an image or document as the API takes it. Raises `ValueError` if it cannot be."""
+def fit_source(kind: str, source: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """The source of an image or document as the API takes it, and what it lost on the way.
+
+    Raises `ValueError` if it cannot be made to fit.
+    """
     form = source.get("type")
     if set(source) != SOURCE_FIELDS.get(str(form)) or (kind == "image" and form in ("text", "content")):
         raise ValueError(f"its source has the fields {sorted(source)}, which is no form that the API takes")
     if form == "url" and not str(source["url"]).startswith(("https://", "http://")):
         raise ValueError("its URL is not http or https")
+    if form == "file" and not (isinstance(source["file_id"], str) and source["file_id"]):
+        raise ValueError("its file_id is not text")
     if form == "text":
         if not isinstance(source["data"], str) or not source["data"].strip():
             raise ValueError("it holds no text")
-        return source | {"media_type": "text/plain"}
+        return source | {"media_type": "text/plain"}, None
     if form != "base64":
-        return source
+        return source, None
     raw = _raw(source["data"])
-    raw, media_type = _fit_image(raw) if kind == "image" else (raw, _pdf_type(raw))
-    return source | {"media_type": media_type, "data": base64.b64encode(raw).decode()}
+    raw, media_type, loss = _fit_image(raw) if kind == "image" else (raw, _pdf_type(raw), None)
+    return source | {"media_type": media_type, "data": base64.b64encode(raw).decode()}, loss
 
 
 def _raw(data: Any) -> bytes:
-    if isinstance(data, Path):
-        return data.read_bytes()
-    return bytes(data) if isinstance(data, bytes | bytearray) else base64.b64decode(data)
+    if isinstance(data, os.PathLike):
+        return Path(data).read_bytes()
+    if hasattr(data, "read"):
+        data = data.read()
+    return bytes(data) if isinstance(data, bytes | bytearray | memoryview) else base64.b64decode(data)
 
 
 def _pdf_type(raw: bytes) -> str:
@@ -53,7 +61,7 @@ def _pdf_type(raw: bytes) -> str:
     return "application/pdf"
 
 
-def _fit_image(raw: bytes) -> tuple[bytes, str]:
+def _fit_image(raw: bytes) -> tuple[bytes, str, str | None]:
     from PIL import Image, ImageOps
 
     try:
@@ -61,12 +69,17 @@ def _fit_image(raw: bytes) -> tuple[bytes, str]:
         if image.width * image.height > MAX_IMAGE_PIXELS:
             raise ValueError(f"it has more than {MAX_IMAGE_PIXELS:,} pixels")
         image.load()
+        has_frames = getattr(image, "is_animated", False)
     except (OSError, SyntaxError, Image.DecompressionBombError):
         raise ValueError("it is not a whole JPEG, PNG, GIF or WebP image") from None
+    losses = ["only its first frame is shown"] if has_frames else []  # The API, too, reads no further.
     if image.format in IMAGE_TYPES and max(image.size) <= MAX_IMAGE_SIDE and len(raw) * 4 / 3 < MAX_IMAGE_BYTES:
-        return raw, IMAGE_TYPES[image.format]
+        return raw, IMAGE_TYPES[image.format], "".join(losses) or None
     smaller = ImageOps.exif_transpose(image).convert("RGBA")
+    width, height = smaller.size
     smaller.thumbnail((MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
+    if smaller.size != (width, height):
+        losses.append(f"it was scaled down from {width}x{height} to {smaller.width}x{smaller.height} pixels")
     out = io.BytesIO()
     smaller.save(out, "WEBP", quality=85, method=0)
-    return out.getvalue(), "image/webp"
+    return out.getvalue(), "image/webp", ", and ".join(losses) or None
