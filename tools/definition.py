@@ -11,7 +11,8 @@ from pydantic import PydanticUserError
 from typing_extensions import TypeVar
 
 from ..states.errors import InvalidTool
-from . import schemas
+from . import api_tools, schemas
+from .decoding import decoded
 from .schemas import Json
 from .values import plain
 
@@ -68,6 +69,7 @@ class Options(TypedDict, total=False):
 class Tool(Generic[P, R]):
     """A function with a hand-written definition. Arguments are checked, then passed by keyword.
 
+    The definition may also be that of a client tool, such as `{"type": "bash_20250124", "name": "bash"}`.
     The keywords are described in `Options`.
     """
 
@@ -94,6 +96,8 @@ class Tool(Generic[P, R]):
         self.__doc__ = function.__doc__
         name = definition.get("name") if isinstance(definition, dict) else None
         try:
+            if isinstance(definition, dict):
+                api_tools.check_with_function(definition)
             if not isinstance(name, str) or not NAME.fullmatch(name):
                 raise ValueError(f"its name must match {NAME.pattern}; give one with `name`")
             if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
@@ -107,10 +111,14 @@ class Tool(Generic[P, R]):
             """What the model is sent: the name, description and input schema."""
             if defer_loading is not None and defer_loading != self.defer_loading:
                 self.definition["defer_loading"] = defer_loading
+            api_tools.check_deferral(self.definition)
             # The API knows the schemas of its own client tools, such as bash and memory.
-            builtin = definition.get("type") not in (None, "custom")
+            builtin = not api_tools.is_custom(definition)
             schema = self.definition.get("input_schema", {"type": "object"} if builtin else None)
             schemas.check_for_api(schema)
+            if self.definition.get("strict"):
+                schemas.refuse_recursion(schema)
+            self._schema: Json = schema
             self._validate = _validate or schemas.from_schema(schema)
             self._read_signature(schema, hand_written=_validate is None)
         except (ValueError, TypeError) as error:
@@ -124,6 +132,11 @@ class Tool(Generic[P, R]):
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         if hand_written and not takes_any and (missing := names - {p.name for p in parameters}):
             raise ValueError(f"its function has no parameter for {sorted(missing)}; arguments go by keyword")
+        # A predicate gets the arguments under the names that the function does.
+        if self._validate.names is not None:
+            names = set(self._validate.names)
+        elif not api_tools.is_custom(self.definition):
+            names |= {p.name for p in parameters if p.kind is not p.VAR_KEYWORD} - set(self._context_names)
         self._approval_names: list[str] | None = None
         if callable(self.approval):
             asked = [p.name for p in schemas.parameters(self.approval) if p.kind is not p.VAR_KEYWORD]
@@ -138,7 +151,14 @@ class Tool(Generic[P, R]):
 
     def validate(self, arguments: Any) -> Json:
         """The arguments as the function takes them, in a copy that it may change. Raises if they do not fit."""
-        return self._validate.check(plain(arguments))
+        try:
+            return self._validate.check(plain(arguments))
+        except ValueError:
+            # Only now, so that a validator which reads strings in its own way comes first.
+            meant = decoded(plain(arguments), self._schema, for_a_person=bool(self.approval))
+            if meant == arguments:
+                raise
+        return self._validate.check(meant)
 
     @property
     def defer_loading(self) -> bool:
@@ -228,8 +248,10 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
         else:
             raise ValueError("it is not a function, a Tool, an SDK tool or a server tool's dict")
         definition = {"name": label} | definition | {"name": label}
+        if strict and "input_schema" in definition:
+            definition["input_schema"] = schemas.to_strict(definition["input_schema"])
         if strict:
-            definition |= {"input_schema": schemas.to_strict(definition["input_schema"]), "strict": True}
+            definition["strict"] = True
     except (ValueError, TypeError, PydanticUserError) as error:
         raise InvalidTool(f"Tool {label!r} cannot be used: {str(error).splitlines()[0].rstrip('.')}.") from None
     return Tool(definition, function, _validate=validate, **options)
@@ -258,18 +280,16 @@ class Toolbox:
     def __init__(self, items: Iterable[Any]) -> None:
         self.definitions: list[Json] = []
         self.tools: dict[str, Tool[..., Any]] = {}
+        self._names: set[str] = set()
         self._add_all(items)
+        api_tools.check_together(self.definitions)
 
     def _add_all(self, items: Iterable[Any]) -> None:
         for item in items:
             if isinstance(item, list | tuple):
                 self._add_all(item)
             elif isinstance(item, dict):
-                if item.get("type") in (None, "custom"):
-                    raise InvalidTool(
-                        f"Tool {item.get('name')!r} has no function. Use Tool(definition, function); "
-                        "a bare dict is for a server tool."
-                    )
+                api_tools.check_without_function(item)
                 self._define(plain(item))
             else:
                 made = item if isinstance(item, Tool) else tool(item)
@@ -278,6 +298,8 @@ class Toolbox:
 
     def _define(self, definition: Json) -> None:
         name = definition.get("name")
-        if name and any(name == other.get("name") for other in self.definitions):
+        if name in self._names:
             raise InvalidTool(f"Two tools are named {name!r}. Rename one with tool(..., name=...).")
+        if name:
+            self._names.add(name)
         self.definitions.append(definition)

@@ -4,18 +4,21 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from ..states.errors import SHOWN_PROBLEMS, explain
+from .docstrings import Docstring
 
 Json = dict[str, Any]
+DEFINITIONS = ("$defs", "definitions")
 PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -23,6 +26,8 @@ class Validator(NamedTuple):
     check: Callable[[Any], Json]
     """Returns the arguments as the function takes them, or raises."""
     calls_functions: bool = False
+    names: frozenset[str] | None = None
+    """The keys of what `check` returns, where those may not be the schema's."""
 
 
 class _Untitled(GenerateJsonSchema):
@@ -58,40 +63,95 @@ def resolve_annotation(function: Callable[..., Any], parameter: inspect.Paramete
 
 def from_signature(function: Callable[..., Any], offered: list[inspect.Parameter]) -> tuple[Json, Validator]:
     """The description and input schema of a typed function, and the validator of its arguments."""
-    import docstring_parser
+    by_field = {f"p{index}": parameter for index, parameter in enumerate(offered)}
+    model = _model_of(function, by_field)
+    schema = model.model_json_schema(schema_generator=_Untitled)
+    del schema["title"]
 
-    doc = docstring_parser.parse(inspect.getdoc(underlying(function)) or "")
-    described = {param.arg_name: param.description for param in doc.params}
+    doc = Docstring(_docstring_of(function))
+    in_schema = set()
+    hidden = {}
+    for field, parameter in by_field.items():
+        key = _key_of(parameter, model.model_fields[field])
+        entry = schema["properties"].get(key)
+        if entry is None and model.model_fields[field].is_required():
+            raise ValueError(f"{parameter.name!r} is left out of the schema, so it needs a default")
+        if entry is None:
+            hidden[parameter.name] = key
+            continue
+        written = doc.about(parameter.name)
+        if not written or entry.setdefault("description", written) == written:
+            in_schema.add(parameter.name)
+    shown = {p.name for p in offered} - hidden.keys()
+    everything = inspect.signature(function).parameters.values()
+    description = doc.without(
+        described=[p for p in everything if p.name in in_schema],
+        hidden=[p for p in everything if p.name not in shown],
+    )
+    return {"description": description, "input_schema": schema}, _validator(model, by_field, set(hidden.values()))
+
+
+def _docstring_of(function: Callable[..., Any]) -> str:
+    """A callable object is described by its `__call__`, or else by its class."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    holder = underlying(function)
+    doc = inspect.getdoc(holder)
+    if not inspect.isroutine(function) and doc in (None, type.__call__.__doc__):
+        doc = inspect.cleandoc(function.__doc__ or "") or doc
+    return doc or ""
+
+
+def _model_of(function: Callable[..., Any], by_field: dict[str, inspect.Parameter]) -> type[BaseModel]:
     fields: dict[str, Any] = {}
-    for index, parameter in enumerate(offered):
+    for field, parameter in by_field.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise ValueError(f"'{parameter}' has no schema; name each parameter, or use Tool(definition, function)")
-        if index == 0 and parameter.name in ("self", "cls") and parameter.annotation is parameter.empty:
+        if not fields and parameter.name in ("self", "cls") and parameter.annotation is parameter.empty:
             raise ValueError("it is an unbound method; pass `instance.method` or `tool(instance.method, ...)`")
         # Aliases let a parameter have any name, even one that BaseModel keeps for itself.
         annotation = Annotated[resolve_annotation(function, parameter), Field(alias=parameter.name)]  # type: ignore[valid-type]
-        fields[f"p{index}"] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
-    model: type[BaseModel] = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+        fields[field] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
-    schema = model.model_json_schema(schema_generator=_Untitled)
-    del schema["title"]
-    for name, entry in schema["properties"].items():
-        if described.get(name):
-            entry.setdefault("description", described[name])
+
+def _key_of(parameter: inspect.Parameter, info: FieldInfo) -> str:
+    """The name by which the model gives this argument."""
+    alias = info.validation_alias or parameter.name
+    choices = alias if isinstance(alias, AliasChoices) else AliasChoices(alias)
+    for path in choices.convert_to_aliases():
+        if len(path) == 1 and isinstance(path[0], str):
+            return path[0]
+    raise ValueError(f"a schema cannot show the alias path of {parameter.name!r}; use a plain alias or a nested model")
+
+
+def _validator(model: type[BaseModel], by_field: dict[str, inspect.Parameter], hidden: set[str]) -> Validator:
     # The function supplies its own defaults, unless they are pydantic's or later arguments need the place.
-    always = {p.name for p in offered if isinstance(p.default, FieldInfo) or p.kind is p.POSITIONAL_ONLY}
-    names = {field: parameter.name for field, parameter in zip(fields, offered, strict=True)}
+    always = {
+        field
+        for field, p in by_field.items()
+        if p.default is p.empty or isinstance(p.default, FieldInfo) or p.kind is p.POSITIONAL_ONLY
+    }
+    # pydantic checks these only as they are read, and a predicate that read one would leave it empty.
+    lazy = {field for field, info in model.model_fields.items() if _is_iterable(info.annotation)}
 
     def validate(arguments: Any) -> Json:
+        if guessed := sorted(hidden.intersection(arguments)):
+            raise ValueError(f"{guessed[0]}: Extra inputs are not permitted")
         try:
             parsed = model.model_validate_json(to_json(arguments))
+            values = {field: value for field, value in parsed if field in parsed.model_fields_set or field in always}
+            values |= {field: list(values[field]) for field in lazy if isinstance(values.get(field), Iterator)}
         except ValidationError as error:
             raise ValueError(explain(error)) from None
-        given = parsed.model_fields_set
-        return {name: getattr(parsed, field) for field, name in names.items() if field in given or name in always}
+        return {by_field[field].name: value for field, value in values.items()}
 
-    description = "\n\n".join(part for part in (doc.short_description, doc.long_description) if part)
-    return {"description": description, "input_schema": schema}, Validator(validate, _calls_functions(model))
+    return Validator(validate, _calls_functions(model), frozenset(p.name for p in by_field.values()))
+
+
+def _is_iterable(annotation: object) -> bool:
+    """Whether it is `Iterable[...]`, alone or in a union."""
+    return any(Iterable in (kind, typing.get_origin(kind)) for kind in (annotation, *typing.get_args(annotation)))
 
 
 def _calls_functions(model: type[BaseModel]) -> bool:
@@ -138,7 +198,29 @@ def to_strict(schema: Json) -> Json:
     from anthropic import transform_schema
 
     _refuse_open_objects(schema)
+    refuse_recursion(schema)
     return transform_schema(schema)
+
+
+def refuse_recursion(schema: Json) -> None:
+    """Raise `ValueError` if a schema that the API is to enforce refers to itself."""
+    parts = {"#": {key: part for key, part in schema.items() if key not in DEFINITIONS}}
+    parts |= {f"#/{key}/{name}": part for key in DEFINITIONS for name, part in schema.get(key, {}).items()}
+    try:
+        TopologicalSorter({name: set(_references(part)) for name, part in parts.items()}).prepare()
+    except CycleError as error:
+        name = min(error.args[1]).rpartition("/")[2].replace("#", "the schema")
+        raise ValueError(
+            f"{name} contains itself, and the API cannot enforce a recursive schema; "
+            "use a flat list whose items name their parent"
+        ) from None
+
+
+def _references(node: object) -> Iterator[str]:
+    if isinstance(node, dict) and isinstance(node.get("$ref"), str):
+        yield node["$ref"]
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _references(child)
 
 
 def _refuse_open_objects(node: Any) -> None:
