@@ -228,3 +228,11 @@ def test_a_strict_tool_sends_an_enforceable_schema_and_still_checks_bounds(make)
     assert order.definition["strict"] is True
     assert "exclusiveMinimum" not in order.definition["input_schema"]["properties"]["count"]
     assert "greater than 0" in contents(make(call("order", count=0), "ok", tools=[order]).run("go"))[0]
+
+
+def test_defer_loading_is_in_the_definition_only_when_asked_for():
+    deferred = Tool(WEATHER, lambda city: 1, defer_loading=True)
+    assert deferred.definition == WEATHER | {"defer_loading": True}
+    assert tool(deferred, idempotent=True).defer_loading
+    assert not tool(deferred, defer_loading=False).defer_loading
+    assert Tool(WEATHER, lambda city: 1, defer_loading=False).definition == WEATHER

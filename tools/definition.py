@@ -61,6 +61,8 @@ class Options(TypedDict, total=False):
     """Runs alone and in order, on a thread that lasts."""
     inline: bool
     """Under the sync API, runs on the caller's own thread."""
+    defer_loading: bool
+    """Kept out of the model's context until a tool search finds it."""
 
 
 class Tool(Generic[P, R]):
@@ -79,6 +81,7 @@ class Tool(Generic[P, R]):
         timeout: float | None = DEFAULT_TIMEOUT,
         sequential: bool = False,
         inline: bool = False,
+        defer_loading: bool | None = None,
         _validate: schemas.Validator | None = None,
     ) -> None:
         self.function = function
@@ -102,6 +105,8 @@ class Tool(Generic[P, R]):
             self.name: str = name
             self.definition: Json = plain(definition)
             """What the model is sent: the name, description and input schema."""
+            if defer_loading is not None and defer_loading != self.defer_loading:
+                self.definition["defer_loading"] = defer_loading
             # The API knows the schemas of its own client tools, such as bash and memory.
             builtin = definition.get("type") not in (None, "custom")
             schema = self.definition.get("input_schema", {"type": "object"} if builtin else None)
@@ -134,6 +139,11 @@ class Tool(Generic[P, R]):
     def validate(self, arguments: Any) -> Json:
         """The arguments as the function takes them, in a copy that it may change. Raises if they do not fit."""
         return self._validate.check(plain(arguments))
+
+    @property
+    def defer_loading(self) -> bool:
+        """Whether the model sees this tool only once a tool search has found it."""
+        return bool(self.definition.get("defer_loading"))
 
     @property
     def takes_context(self) -> bool:
