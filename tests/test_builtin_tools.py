@@ -99,9 +99,8 @@ def test_a_file_reads_the_same_however_it_was_saved(folder):
     (folder / "windows.txt").write_bytes("\ufefffirst\r\nThe Größe is 3\r\n".encode())
     (folder / "wide.txt").write_text("first", encoding="utf-16")
     assert read("windows.txt") == read("sub/a.txt")
-    with pytest.raises(ValueError, match="not UTF-8"):
-        read("wide.txt")
-    assert "wide.txt is not UTF-8" in search("first")
+    assert read("wide.txt") == "first"
+    assert "wide.txt:1" in search("first")
     (folder / "mac.txt").write_text("Gro\u0308ße\u00a0is 3", encoding="utf-8")
     assert "mac.txt:1" in search("größe is")
 

@@ -1,8 +1,8 @@
 """Read-only file tools, confined to one folder."""
 
 import os
-import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...states.errors import InvalidTool
+from ..content import Block
 from ..definition import Tool, tool
+from .decoding import Binary, Text, decode
+from .ignoring import IgnoreRules
+from .matching import find_matches
 
 MAX_FILE_BYTES = 20_000_000
 MAX_READ_CHARS = 30_000
@@ -18,9 +22,38 @@ MAX_LISTED = 500
 MAX_MATCHES = 100
 MAX_SEARCHED_FILES = 20_000
 MAX_SEARCHED_BYTES = 200_000_000
-EXCERPT_CHARS = 200
+MAX_NAMED_GAPS = 5
 
 Offset = Annotated[int, Field(ge=0)]
+
+
+@dataclass(slots=True)
+class _Gaps:
+    """What a listing or a search passed over, so that the model does not take it for absent."""
+
+    ignored: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    stopped_at: str = ""
+
+    def notes(self) -> Iterator[str]:
+        if self.stopped_at:
+            yield f"[the search stopped at {self.stopped_at}; search a smaller folder]"
+        if self.ignored:
+            yield f"[left out by .gitignore: {_first_few(self.ignored)}; give one as the path to look in it]"
+        if self.unread:
+            yield f"[not read: {_first_few(self.unread)}]"
+
+
+def _first_few(items: list[str]) -> str:
+    rest = len(items) - MAX_NAMED_GAPS
+    return "; ".join(items[:MAX_NAMED_GAPS]) + (f"; and {rest:,} more" if rest > 0 else "")
+
+
+def _page(lines: Iterator[str], offset: int, size: int, what: str) -> list[str]:
+    found = list(islice(lines, offset, offset + size + 1))
+    if len(found) > size:
+        found[size] = f"[there are more; go on with offset={offset + size}]"
+    return found or [f"There are no more {what}." if offset else f"There are no {what}."]
 
 
 class _Folder:
@@ -28,19 +61,24 @@ class _Folder:
         self._root = root
         self._hidden = hidden
 
-    def read_file(self, path: str, offset: Offset = 0) -> str:
-        """Read a text file. A long file comes in parts, each naming the offset of the next.
+    def read_file(self, path: str, offset: Offset = 0) -> str | list[Block]:
+        """Read a text file, an image or a PDF. Long text comes in parts, each naming the offset of the next.
 
         Args:
             path: The file, relative to the folder.
             offset: The character to start at.
         """
-        text = self._text(self._find(path))
+        content = self._content(self._find(path))
+        if isinstance(content, Binary):
+            if block := content.to_block():
+                return [block]
+            raise ValueError(f"{path} is binary ({content.media_type}); only text, images and PDFs can be read")
+        text = content.text
         end = offset + MAX_READ_CHARS
         if offset and offset >= len(text):
             raise ValueError(f"{path} has only {len(text):,} characters")
         more = f"\n[{len(text) - end:,} more characters; go on with offset={end}]" if end < len(text) else ""
-        return text[offset:end] + more
+        return text[offset:end] + content.caveat + more
 
     def list_files(self, path: str = ".", offset: Offset = 0) -> str:
         """List the files in a folder and its subfolders.
@@ -49,38 +87,27 @@ class _Folder:
             path: The folder to list, relative to the top one.
             offset: How many files to skip.
         """
-        found = list(islice(self._walk(self._find(path)), offset, offset + MAX_LISTED + 1))
-        lines = [self._name(file) for file in found[:MAX_LISTED]]
-        if len(found) > MAX_LISTED:
-            lines.append(f"[there are more; go on with offset={offset + MAX_LISTED}]")
-        return "\n".join(lines) or "There are no files."
+        gaps = _Gaps()
+        names = map(self._name, self._walk(self._find(path), gaps))
+        lines = _page(names, offset, MAX_LISTED, "files")
+        return "\n".join([*lines, *gaps.notes()])
 
-    def search_files(self, query: Annotated[str, Field(min_length=1)], path: str = ".") -> str:
+    def search_files(self, query: Annotated[str, Field(min_length=1)], path: str = ".", offset: Offset = 0) -> str:
         """Find the lines that contain some text, whatever its case.
 
         Args:
             query: Plain text, not a pattern.
             path: The file or folder to search, relative to the top one.
+            offset: How many matches to skip.
         """
-        matches: list[str] = []
-        skipped: list[str] = []
-        read = 0
-        for count, file in enumerate(self._walk(self._find(path))):
-            if count >= MAX_SEARCHED_FILES or read >= MAX_SEARCHED_BYTES:
-                matches.append(f"[the search stopped at {self._name(file)}; search a smaller folder]")
-                break
-            try:
-                text = self._text(file)
-            except (OSError, ValueError) as error:
-                skipped.append(str(error))
-                continue
-            read += len(text)
-            matches += islice(_matches(self._name(file), text, _folded(query)), MAX_MATCHES + 1)
-            if len(matches) > MAX_MATCHES:
-                matches[MAX_MATCHES:] = ["[there are more matches; narrow the search]"]
-                break
-        notes = [f"[{len(skipped)} files were not searched: {'; '.join(skipped[:3])}]"] if skipped else []
-        return "\n".join([*(matches or ["There are no matches."]), *notes])
+        gaps = _Gaps()
+        matches = (
+            f"{name}:{match.line} (offset {match.offset}): {match.excerpt}"
+            for name, text in self._texts(self._find(path), gaps)
+            for match in find_matches(text, query)
+        )
+        lines = _page(matches, offset, MAX_MATCHES, "matches")
+        return "\n".join([*lines, *gaps.notes()])
 
     def _allowed(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
@@ -99,51 +126,70 @@ class _Folder:
     def _name(self, file: Path) -> str:
         return file.relative_to(self._root).as_posix()
 
-    def _walk(self, start: Path) -> Iterator[Path]:
+    def _walk(self, start: Path, gaps: _Gaps) -> Iterator[Path]:
         if start.is_file():
             yield start
-        for folder, subfolders, names in os.walk(start):
-            subfolders[:] = sorted(name for name in subfolders if self._allowed(Path(folder, name)))
-            for name in sorted(names):
-                file = Path(folder, name)
-                shown = self._hidden or not name.startswith(".")
-                if shown and file.is_file() and (not file.is_symlink() or self._allowed(file)):
-                    yield file
+            return
+        waiting = [(start, IgnoreRules.above(start, self._root))]
+        while waiting:
+            folder, inherited = waiting.pop()
+            rules = inherited.entering(folder)
+            subfolders = []
+            for path in self._visible(folder, gaps):
+                is_folder = os.path.isdir(path)
+                if rules.ignore(path, is_folder):
+                    gaps.ignored.append(self._name(path))
+                elif os.path.isfile(path):
+                    yield path
+                elif is_folder and not path.is_symlink():
+                    subfolders.append((path, rules))
+            waiting += reversed(subfolders)
 
-    def _text(self, file: Path) -> str:
+    def _visible(self, folder: Path, gaps: _Gaps) -> Iterator[Path]:
+        try:
+            with os.scandir(folder) as scan:
+                entries = sorted(scan, key=lambda entry: entry.name)
+        except OSError as error:
+            gaps.unread.append(f"{self._name(folder)}: {error.strerror}")
+            return
+        for entry in entries:
+            path = folder / entry.name
+            shown = self._hidden or not entry.name.startswith(".")
+            # Any folder may lead elsewhere, since a junction on Windows does not count as a link.
+            may_lead_elsewhere = entry.is_symlink() or entry.is_dir()
+            if shown and (not may_lead_elsewhere or self._allowed(path)):
+                yield path
+
+    def _texts(self, start: Path, gaps: _Gaps) -> Iterator[tuple[str, str]]:
+        """The name and text of each file, as far as one search may go."""
+        read = 0
+        for count, file in enumerate(self._walk(start, gaps)):
+            name = self._name(file)
+            if count >= MAX_SEARCHED_FILES or read >= MAX_SEARCHED_BYTES:
+                gaps.stopped_at = name
+                return
+            try:
+                content = self._content(file)
+            except (OSError, ValueError) as error:
+                gaps.unread.append(str(error))
+                continue
+            if isinstance(content, Binary):
+                gaps.unread.append(f"{name} is not text")
+            else:
+                read += len(content.text)
+                yield name, content.text
+
+    def _content(self, file: Path) -> Text | Binary:
         name = self._name(file)
         if not file.is_file():
             raise ValueError(f"{name} is not a regular file; list_files shows what a folder holds")
         # Closing it again would drop the locks of any connection that the application has to it.
         if file.name.endswith(("-wal", "-shm")) or os.path.exists(f"{file}-wal"):
             raise ValueError(f"{name} belongs to a SQLite database that is in use")
-        if not file.stat().st_size:
-            return ""
-        if file.stat().st_size > MAX_FILE_BYTES:
+        size = file.stat().st_size
+        if size > MAX_FILE_BYTES:
             raise ValueError(f"{name} is over {MAX_FILE_BYTES // 10**6} MB")
-        try:
-            text = file.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            text = "\0"
-        if "\0" in text:
-            raise ValueError(f"{name} is not UTF-8 text; it is binary, or needs saving as UTF-8")
-        return text
-
-
-def _folded(text: str) -> str:
-    """Accents and spaces can be saved in more than one way."""
-    return unicodedata.normalize("NFKC", text).casefold()
-
-
-def _matches(name: str, text: str, query: str) -> Iterator[str]:
-    if query not in _folded(text):
-        return
-    offset = 0
-    for number, line in enumerate(text.split("\n"), 1):
-        if (column := _folded(line).find(query)) >= 0:
-            start = max(0, column - EXCERPT_CHARS // 2)
-            yield f"{name}:{number} (offset {offset + start}): {line[start : start + EXCERPT_CHARS].strip()}"
-        offset += len(line) + 1
+        return decode(file.read_bytes() if size else b"")
 
 
 def file_tools(root: str | os.PathLike[str], *, hidden: bool = False) -> list[Tool[..., Any]]:
