@@ -4,7 +4,6 @@ import base64
 import io
 import os
 import sys
-from pathlib import Path
 
 import anyio
 import mcp_types as types
@@ -13,14 +12,12 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from PIL import Image
 
-NAMES = ["echo", "picture", "fail", "stall", "die"]
+NAMES = [os.environ.get("AS", "echo"), "picture", "fail", "stall", "die"]
 
 
 async def list_tools(context, params):
     page = int(params.cursor) if params and params.cursor else 0
     schema = {"type": "object", "properties": {"text": {"type": "string"}}}
-    if Path("bad-schema").exists() and NAMES[page] == "fail":
-        schema["anyOf"] = [{}]
     hints = types.ToolAnnotations(idempotent_hint=True, read_only_hint=True)
     listed = types.Tool(name=NAMES[page], input_schema=schema, annotations=hints)
     return types.ListToolsResult(tools=[listed], next_cursor=str(page + 1) if page + 1 < len(NAMES) else None)

@@ -1,8 +1,11 @@
 import asyncio
 import json
+import os
 import shutil
+import signal
 import socket
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -71,6 +74,15 @@ def test_a_server_that_stalls_or_dies_leaves_a_doubt_and_no_repeat(make, server,
             assert lines("ledger") == [trouble, "echo"]
 
 
+def test_a_server_that_exited_between_calls_is_started_again_with_no_doubt(make):
+    with mcp_tools(STDIO) as tools:
+        os.kill(int(lines("pids")[0]), signal.SIGTERM)
+        until(lambda: not servers_alive())
+        time.sleep(0.2)
+        run = make(call("echo", text="again"), "ok", tools=tools).run("go")
+    assert (run.state, lines("ledger")) == ("finished", ["echo"])
+
+
 def test_a_call_can_be_cancelled_and_the_server_closed_from_another_task(make):
     async def main():
         tools = await asyncio.to_thread(mcp_tools, STDIO)
@@ -84,15 +96,12 @@ def test_a_call_can_be_cancelled_and_the_server_closed_from_another_task(make):
     assert (Runs().info("r").interrupted, servers_alive()) == (True, [])
 
 
-def test_bad_schemas_names_and_servers_are_named_at_once():
-    for server in ({"command": "no-such-program"}, [sys.executable, "-c", "pass"], "http://127.0.0.1:9/mcp"):
+def test_bad_names_and_servers_are_named_at_once():
+    for server in ({"command": "no-such-program"}, [sys.executable, "-c", "pass"], f"http://127.0.0.1:{free_port()}"):
         with pytest.raises(InvalidTool, match="could not be listed"):
             mcp_tools(server)
     with pytest.raises(InvalidTool, match=r"no tool named \['ehco'\]"):
         mcp_tools(STDIO, approval=["ehco"])
-    Path("bad-schema").touch()
-    with pytest.raises(InvalidTool, match=r"'fail'.*anyOf"):
-        mcp_tools(STDIO)
     assert servers_alive() == []
 
 
@@ -117,6 +126,12 @@ def test_the_cli_takes_an_mcp_servers_file(api, monkeypatch):
     Path("mcp.json").write_text(json.dumps({"mcpServers": servers}, indent=1), encoding="utf-8-sig", newline="\r\n")
     done = cli("run", "go", "--mcp", "mcp.json")
     assert (done.stdout, "hello world" in done.stderr, servers_alive()) == ("ok\n", True, [])
+
+
+def test_the_cli_says_how_to_part_a_servers_tool_from_a_built_in_one(api):
+    Path("mcp.json").write_text(json.dumps({"servers": {"one": STDIO | {"env": {"AS": "calculator"}}}}))
+    done = cli("run", "go", "--mcp", "mcp.json")
+    assert (done.returncode, "`prefix`" in done.stderr, servers_alive()) == (2, True, [])
 
 
 def test_the_published_filesystem_server(make, tmp_path):

@@ -1,144 +1,141 @@
-"""The connection to an MCP server. One task on a private loop opens, holds and closes each session."""
+"""Requests to one MCP server, over as many connections as that takes."""
 
 import asyncio
-import json
-import os
-import shlex
-import sys
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
-from ..definition import ErrorResult, OutcomeUnknown
-from ..forks import PerProcess
-from ..loops import LoopThread
-from ..values import describe_error
+import mcp_types
+from mcp import Client, ConnectionClosedError, MCPError
 
-CONNECT_SECONDS = 30.0
-MAX_TOOLS = 2_000
-MAX_MESSAGE_BYTES = 64_000_000
-# JSON-RPC's codes for a request that was turned down before it ran.
-NOT_RUN = (-32600, -32601, -32602)
+from ..content import Block
+from ..definition import ErrorResult
+from ..schemas import Json
+from . import exchanges
+from .connection import CONNECT_SECONDS, Connection
+from .entries import Endpoint, Server
+from .exchanges import Exchange
+from .failures import NotRun, explain_call, session_has_ended
+from .results import text_block, to_blocks
 
-_threads: PerProcess[list[LoopThread]] = PerProcess(list)
+T = TypeVar("T")
+
+MAX_TOOLS = 10_000
+NEW_SESSION = "[The MCP server's session had ended, so this call ran in a new one. What the old one held is gone.]"
 
 
-def shared_loop() -> asyncio.AbstractEventLoop:
-    """All of a process's sessions share one."""
-    threads = _threads()
-    if not threads:
-        threads.append(LoopThread("mcp"))
-    return threads[0].loop
+class Listing(NamedTuple):
+    """What a server offers."""
+
+    tools: list[mcp_types.Tool]
+    malformed: dict[str, str]
+    """The tools that could not even be read, and why."""
+
+
+class _ConnectionOver(NotRun):
+    """The request did not run, and another connection may do better."""
 
 
 class Session:
-    """Connects when first needed, and again after the server has died. A call is never sent twice."""
+    """Connects when first needed, and again after a connection has ended. A call that may have run is never resent."""
 
-    def __init__(self, server: Any) -> None:
+    def __init__(self, server: Server) -> None:
         self._server = server
-        self._holder: asyncio.Task[None] | None = None
-        self._ready: asyncio.Future[Any]
-        self._done: asyncio.Event
-        self._closed = False
+        self._connections: list[Connection] = []
+        self._is_closed = False
 
-    async def client(self) -> Any:
-        if self._closed:
-            raise RuntimeError("the connection to the MCP server has been closed")
-        if self._holder is None or self._holder.done() or self._done.is_set():
-            self._ready = shared_loop().create_future()
-            self._done = asyncio.Event()
-            self._holder = asyncio.create_task(self._hold(self._ready, self._done, self._holder))
-        return await asyncio.shield(self._ready)
-
-    async def _hold(
-        self, ready: "asyncio.Future[Any]", done: asyncio.Event, earlier: "asyncio.Task[None] | None"
-    ) -> None:
-        from mcp import Client
-
-        if earlier:
-            await earlier
+    async def list_tools(self) -> Listing:
+        """Every page of the server's tools."""
+        connection = self._connection()
+        await connection.client()
         try:
-            async with asyncio.timeout(CONNECT_SECONDS) as deadline, AsyncExitStack() as stack:
-                transport = await _transport(self._server, stack)
-                ready.set_result(await stack.enter_async_context(Client(transport, validate_tool_results=False)))
-                deadline.reschedule(None)
-                await done.wait()
-        except Exception as error:
-            if not ready.done():
-                ready.set_exception(ConnectionRefusedError(describe_innermost(error)))
+            async with asyncio.timeout(CONNECT_SECONDS):
+                return Listing(await self._request(_all_pages), connection.lenience.malformed)
+        except TimeoutError:
+            raise TimeoutError(f"the list did not end within {CONNECT_SECONDS:g} s") from None
 
-    async def list_tools(self) -> list[Any]:
-        client = await self.client()
-        found = []
-        cursor = None
-        async with asyncio.timeout(CONNECT_SECONDS):
-            while True:
-                page = await client.list_tools(cursor=cursor)
-                found += page.tools
-                if len(found) > MAX_TOOLS:
-                    raise ValueError(f"it lists more than {MAX_TOOLS:,} tools")
-                if not (cursor := page.next_cursor):
-                    return found
+    async def call(self, name: str, arguments: Json) -> list[Block]:
+        """The content of a tool's result. Raises `OutcomeUnknown` if the call may have run and gave none."""
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
-        from mcp import MCPError
+        async def send(client: Client) -> mcp_types.CallToolResult:
+            return await client.call_tool(name, arguments)
 
-        client = await self.client()
-        done = self._done
         try:
-            result = await client.call_tool(name, arguments)
-        except Exception as error:
-            if isinstance(error, MCPError) and error.code in NOT_RUN:
-                raise
-            done.set()
-            raise OutcomeUnknown(f"the MCP server gave no result ({describe_innermost(error)})") from error
-        blocks = [_to_block(item) for item in result.content]
+            result = await self._request(send)
+        except _ConnectionOver:
+            result = None
+        notes = []
+        # Outside the handler, so that the first refusal is not taken for the cause of what happens now.
+        if result is None:
+            result = await self._request(send)
+            notes = [text_block(NEW_SESSION)]
+        blocks = to_blocks(result, self._server.secrets) + notes
         if result.is_error:
-            raise ErrorResult(blocks or "The MCP server reported an error.")
-        return blocks or result.structured_content
+            raise ErrorResult(blocks)
+        return blocks
 
     async def close(self) -> None:
-        self._closed = True
-        if self._holder:
-            self._done.set()
-            await self._holder
+        """End every connection, and open no more."""
+        self._is_closed = True
+        for connection in self._connections:
+            connection.close()
+        await asyncio.gather(*(connection.holder for connection in self._connections))
+
+    def _connection(self) -> Connection:
+        if self._is_closed:
+            raise NotRun("The connection to the MCP server has been closed.")
+        if not self._connections or not self._connections[-1].is_usable:
+            for connection in self._connections:
+                connection.retire()
+            still_open = [connection for connection in self._connections if not connection.holder.done()]
+            self._connections = [*still_open, Connection(self._server)]
+        return self._connections[-1]
+
+    async def _request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        connection = self._connection()
+        with connection.in_use():
+            client = await connection.client()
+            exchange = Exchange()
+            exchanges.current.set(exchange)
+            failure: Exception = ConnectionError("the request was refused")
+            with exchange.waiting:
+                try:
+                    return await send(client)
+                except Exception as error:
+                    failure = error
+            raise self._judge(failure, exchange, connection)
+
+    def _judge(self, error: Exception, exchange: Exchange, connection: Connection) -> Exception:
+        """Retires the connection if the failure shows that it is over, and says what the caller is to be told."""
+        explained = explain_call(error, exchange, self._server.secrets)
+        address = connection.address
+        was_cut = isinstance(error, ConnectionClosedError)
+        if session_has_ended(exchange):
+            connection.retire()
+            return _ConnectionOver(str(explained))
+        if was_cut and isinstance(address, Endpoint) and not exchange.was_posted:
+            exchange.is_withdrawn = True
+            connection.retire()
+            return _ConnectionOver("The connection to the MCP server ended before the request was sent.")
+        # In streamable HTTP each request has its own stream, and the session outlives the loss of one.
+        if was_cut and (not isinstance(address, Endpoint) or address.is_sse):
+            connection.retire()
+        return explained
 
 
-async def _transport(server: Any, stack: AsyncExitStack) -> Any:
-    import httpx2
-    from mcp import StdioServerParameters, stdio_client
-    from mcp.client.streamable_http import streamable_http_client
-
-    if isinstance(server, str):
-        is_url = server.startswith(("http://", "https://"))
-        server = {"url": server} if is_url else shlex.split(server, posix=os.name != "nt")
-    if isinstance(server, list):
-        server = {"command": server[0], "args": server[1:]}
-    if isinstance(server, Mapping) and "url" in server:
-        # The tool's own timeout is the only deadline on a call.
-        http = httpx2.AsyncClient(headers=server.get("headers"), timeout=httpx2.Timeout(CONNECT_SECONDS, read=None))
-        await stack.enter_async_context(http)
-        return streamable_http_client(server["url"], http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES)
-    if isinstance(server, Mapping):
-        server = StdioServerParameters(**{k: server[k] for k in ("command", "args", "env", "cwd") if k in server})
-    if isinstance(server, StdioServerParameters):
-        # A notebook's or a test's stand-in for stderr has no file descriptor to give a child.
-        return stdio_client(server, errlog=sys.__stderr__ or sys.stderr)
-    return server
-
-
-def describe_innermost(error: BaseException) -> str:
-    """The MCP library's task groups wrap the error that says what went wrong."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return describe_error(error)
-
-
-def _to_block(item: Any) -> Any:
-    from anthropic.lib.tools.mcp import UnsupportedMCPValueError, mcp_content
-
-    try:
-        return dict(mcp_content(item))
-    except UnsupportedMCPValueError:
-        about = item.model_dump(mode="json", exclude_none=True, exclude={"data": True, "resource": {"blob"}})
-        return {"type": "text", "text": json.dumps(about, ensure_ascii=False)}
+async def _all_pages(client: Client) -> list[mcp_types.Tool]:
+    tools: list[mcp_types.Tool] = []
+    cursors: set[str | None] = set()
+    cursor = None
+    while cursor not in cursors:
+        cursors.add(cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if error.code == mcp_types.METHOD_NOT_FOUND and client.server_capabilities.tools is None:
+                return []  # It offers only prompts or resources.
+            raise
+        tools += page.tools
+        if len(tools) > MAX_TOOLS:
+            raise ValueError(f"it lists more than {MAX_TOOLS:,} tools")
+        cursor = page.next_cursor or None
+    return tools

@@ -1,32 +1,35 @@
-"""What an MCP server lists, as ordinary tools."""
+"""`mcp_tools`, the way in. The MCP library is slow to import, so it is loaded only when this is called."""
 
-import asyncio
 import atexit
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from typing import Any, Self
+from collections.abc import Collection
+from concurrent.futures import wait
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
 
 from ...states.errors import InvalidTool
 from ..definition import DEFAULT_TIMEOUT, Tool
-from ..forks import PerProcess
-from .session import CONNECT_SECONDS, Session, describe_innermost, shared_loop
+from .loop import submit
+from .offers import Choice
 
-Choice = bool | Collection[str]
+if TYPE_CHECKING:
+    from .catalog import Link
+
+CLOSE_SECONDS = 30.0
 
 
 class McpTools(list[Tool[..., Any]]):
-    """A list of tools. The server is stopped by `close`, at the end of a `with` block, or at exit."""
+    """A list of tools. The servers are stopped by `close`, at the end of a `with` block, or at exit."""
 
-    def __init__(self, session: PerProcess[Session]) -> None:
-        self._session = session
+    def __init__(self, links: "list[Link]") -> None:
+        self._links = links
+        self.unusable: dict[str, str] = {}
+        """The tools that had to be left out, and why."""
         atexit.register(self.close)
 
     def close(self) -> None:
-        """End the connection, and stop the server if it was started here. The tools then fail."""
+        """End the connections, and stop the servers that were started here. The tools then fail."""
         atexit.unregister(self.close)
-        closing = asyncio.run_coroutine_threadsafe(self._session().close(), shared_loop())
-        with suppress(TimeoutError):
-            closing.result(CONNECT_SECONDS)
+        wait([submit(link.session().close()) for link in self._links], CLOSE_SECONDS)
 
     def __enter__(self) -> Self:
         return self
@@ -35,61 +38,34 @@ class McpTools(list[Tool[..., Any]]):
         self.close()
 
 
-def _caller(session: PerProcess[Session], name: str) -> Callable[..., Any]:
-    async def call(**arguments: Any) -> Any:
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(session().call(name, arguments), shared_loop())
-        )
-
-    return call
-
-
 def mcp_tools(
-    server: Any,
+    server: object,
     *,
+    only: Collection[str] | None = None,
     approval: Choice = False,
     idempotent: Choice = False,
+    defer_loading: Choice = False,
     timeout: float | None = DEFAULT_TIMEOUT,
     prefix: str = "",
 ) -> McpTools:
-    """Connect to an MCP server and return its tools.
+    """Connect to an MCP server, or to all those in a config file, and return their tools.
 
-    `server` is a URL, a command line, an entry of an `mcpServers` file, or anything that `mcp.Client` takes.
-    `approval` and `idempotent` are `True` for every tool, or the server's names for some. The server's own
-    hints are ignored.
+    `server` is a URL, a command line, the path of a config file, one entry of such a file, or anything that
+    `mcp.Client` takes. `only` picks tools by name. `approval`, `idempotent` and `defer_loading` are `True` for
+    every tool, or the names of some. The server's own hints are ignored.
     """
-    session = PerProcess(lambda: Session(server))  # A forked process connects for itself.
-    tools = McpTools(session)
+    if not find_spec("mcp"):
+        raise InvalidTool("MCP tools need the `mcp` extra: pip install '.[mcp]' in a clone.")
+    from .catalog import Catalog, Link
+    from .config import read_servers
+
+    links = [Link(each) for each in read_servers(server)]
+    tools = McpTools(links)
     try:
-        listed = asyncio.run_coroutine_threadsafe(session().list_tools(), shared_loop()).result()
-        names = {entry.name for entry in listed}
-        gated = _chosen(approval, names)
-        safe = _chosen(idempotent, names)
-        tools += [
-            Tool(
-                {"name": prefix + e.name, "description": e.description or "", "input_schema": e.input_schema},
-                _caller(session, e.name),
-                approval=e.name in gated,
-                idempotent=e.name in safe,
-                timeout=timeout,
-            )
-            for e in listed
-        ]
-    except BaseException as error:
+        catalog = Catalog(links, prefix)
+        tools += catalog.tools(only, approval, idempotent, defer_loading, timeout)
+        tools.unusable = catalog.unusable
+    except BaseException:
         tools.close()
-        if isinstance(error, InvalidTool) or not isinstance(error, Exception):
-            raise
-        if isinstance(error, ModuleNotFoundError):
-            raise InvalidTool("MCP tools need the `mcp` extra: pip install '.[mcp]' in a clone.") from None
-        raise InvalidTool(f"The MCP server's tools could not be listed. {describe_innermost(error)}") from None
+        raise
     return tools
-
-
-def _chosen(choice: Choice, names: set[str]) -> set[str]:
-    if isinstance(choice, bool):
-        return names if choice else set()
-    chosen = {choice} if isinstance(choice, str) else set(choice)
-    if unknown := chosen - names:
-        # A misspelt name must not leave a tool ungated.
-        raise InvalidTool(f"The MCP server has no tool named {sorted(unknown)}. It has {sorted(names)}.")
-    return chosen

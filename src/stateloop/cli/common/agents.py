@@ -12,9 +12,8 @@ from typing import Any
 from ...display.commands import BUILT_IN, Commands
 from ...engine.agent import DEFAULT_MODEL, Agent
 from ...states.errors import AgentMismatch, InvalidInput, StateloopError
-from ...tools import calculator, file_tools
+from ...tools import Tool, calculator, file_tools, mcp_tools
 from ...tools.values import describe_error
-from .mcp_config import load_mcp_tools
 
 
 def choose_agent(
@@ -26,8 +25,7 @@ def choose_agent(
 ) -> Agent[Any]:
     """The agent that `--app` names, or else the built-in one."""
     if app is None:
-        tools = [calculator, *(file_tools(folder) if folder else ()), *(load_mcp_tools(mcp) if mcp else ())]
-        return Agent(model or DEFAULT_MODEL, tools=tools, name=BUILT_IN, store=store)
+        return Agent(model or DEFAULT_MODEL, tools=_built_in_tools(folder, mcp), name=BUILT_IN, store=store)
     if model or folder or mcp:
         raise InvalidInput("--model, --dir and --mcp set up the built-in agent. With --app, set them in its code.")
     return _load(app).using(store=store)
@@ -49,6 +47,16 @@ def check_built_in_fits(agent: Agent[Any], run_id: str) -> None:
         raise AgentMismatch(f"Run {run_id!r} was started by your own agent. Name it with --app file.py:agent.")
     if missing := [tool["name"] for tool in run.setup.tools if tool["name"] not in agent.config.tools]:
         raise AgentMismatch(f"Run {run_id!r} uses {', '.join(missing)}. Give the same --dir and --mcp again.")
+
+
+def _built_in_tools(folder: Path | None, mcp: Path | None) -> list[Tool[..., Any]]:
+    own = [calculator, *(file_tools(folder) if folder else ())]
+    served = mcp_tools(mcp) if mcp else []
+    if shared := sorted({tool.name for tool in own} & {tool.name for tool in served}):
+        raise InvalidInput(
+            f'The built-in agent already has {", ".join(shared)}. Give the server in {mcp} a `prefix`, such as "mcp_".'
+        )
+    return [*own, *served]
 
 
 def _load(app: str) -> Agent[Any]:
