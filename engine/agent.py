@@ -11,7 +11,7 @@ from ..states.errors import InvalidInput
 from ..states.history import Json
 from ..states.limits import Limits
 from ..states.run import Output, Run
-from ..tools.definition import Tool
+from ..tools.definition import Options, Tool
 from .config import OnDoubt, SubAgent, make_config
 from .driver import sync
 from .driver.session import Session
@@ -173,13 +173,15 @@ class Agent(Generic[Output]):
         *,
         approval: bool | Callable[..., Any] = False,
         sequential: bool = False,
+        defer_loading: bool = False,
     ) -> Tool[..., Any]:
         """This agent as a tool of another. Each call is a child run in the parent's store."""
         name = name or self.name
         if name is None:
             raise InvalidInput("A sub-agent needs a name: Agent(name=...) or as_tool(name=...).")
         description = description or f"Give a task to the {name} agent, and get its answer."
-        return SubAgent(self.config, name, description, {"approval": approval, "sequential": sequential})
+        options = Options(approval=approval, sequential=sequential, defer_loading=defer_loading)
+        return SubAgent(self.config, name, description, options)
 
     def _start(self, prompt: Prompt, run_id: str | None, limits: Limits | None, deps: Any) -> Session:
         order = Order(

@@ -183,7 +183,7 @@ def make_config(
     has_system = system.strip() if isinstance(system, str) else system
     setup = Setup(
         model=checked_name("The model", model),
-        system=checked_content("The system prompt", system) if has_system else None,
+        system=checked_content("The system prompt", system, kinds=("text",)) if has_system else None,
         tools=toolbox.definitions,
         params=saved,
         idempotent=[tool.name for tool in toolbox.tools.values() if tool.idempotent],

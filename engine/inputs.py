@@ -11,6 +11,7 @@ from ..states.errors import InvalidInput
 from ..states.history import Content, Json
 from ..states.limits import Limits
 from ..states.run import Run
+from ..tools.blocks import IN_PROMPTS
 from ..tools.content import Room, to_prompt, to_result, without_mark
 
 MAX_NAME_CHARS = 200
@@ -36,9 +37,9 @@ def checked_name(what: str, name: Any) -> str:
     return str.__str__(name)  # It may be a member of a `StrEnum`.
 
 
-def checked_content(what: str, value: Any) -> Content:
+def checked_content(what: str, value: Any, kinds: tuple[str, ...] = IN_PROMPTS) -> Content:
     try:
-        return to_prompt(value)
+        return to_prompt(value, kinds)
     except ValueError as error:
         raise InvalidInput(f"{what} cannot be used: {error}.") from None
 
@@ -62,7 +63,15 @@ def limit_changes(limits: Limits | None) -> Json:
 def room_for(run: Run[Any], position: int, calls: int) -> Room:
     """Equal shares, so that a result does not depend on which call happened to end first."""
     chars = min(run.limits.max_result_chars, run.limits.max_reply_chars // calls)
-    return Room(chars, calls, f"{run.steps}.{position}")
+    caller = (run.calls[position].block.get("caller") or {}) if run.calls else {}
+    names = {tool.get("name", "") for tool in run.setup.tools}
+    return Room(
+        chars,
+        calls,
+        f"{run.steps}.{position}",
+        text_only=caller.get("type", "direct") != "direct",
+        tools=None if "" in names else names,  # A toolset's members are not named in the request.
+    )
 
 
 def checked_result(

@@ -8,7 +8,7 @@ A field that has been released keeps its meaning for good. A new one is optional
 before it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Final, Literal
 
@@ -149,10 +149,11 @@ class Replied(Event):
 
 @dataclass(slots=True)
 class Repair:
-    """A change to the history. All thinking goes with it, since that is bound to what came before."""
+    """A change to the history."""
 
-    edits: Json = field(default_factory=dict)
+    edits: Json
     """New values by their paths in the messages, such as `2.content.0`."""
+    drops_thinking: bool
 
 
 class RequestFailed(Event):
@@ -264,10 +265,11 @@ class SummaryPlanned(Plan):
     clip: int | None = None
 
 
-class Trimmed(Plan):
-    """A message that can never fit in the window is cut, so that those after it can be read."""
+class Repaired(Plan):
+    """The history is changed before a request, since the API is known to refuse it as it is."""
 
-    type: Literal["trimmed"] = "trimmed"
+    type: Literal["repaired"] = "repaired"
+    why: str
     repair: Repair
 
 
@@ -388,7 +390,7 @@ class Forked(Copied):
 
 AnyEvent = (
     Started | Resumed | Adopted | Replied | RequestFailed | RequestDropped | CallReturned | CallDoubted | CallSuspended
-    | CallWithdrawn | CallGated | CallDispatched | CallRefused | Delivered | SummaryPlanned | Trimmed | Stopped
+    | CallWithdrawn | CallGated | CallDispatched | CallRefused | Delivered | SummaryPlanned | Repaired | Stopped
     | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip

@@ -230,7 +230,7 @@ HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.Adopted: _adopted,
     ev.Delivered: _delivered,
     ev.SummaryPlanned: _summary_planned,
-    ev.Trimmed: fold_replies.trimmed,
+    ev.Repaired: fold_replies.repaired,
     ev.Stopped: _stopped,
     ev.Noted: fold_controls.noted,
     ev.PauseRequested: fold_controls.pause_requested,

@@ -93,7 +93,7 @@ def request_dropped(run: RunState, event: ev.RequestDropped) -> None:
     add_spent(run, event.spent)
 
 
-def trimmed(run: RunState, event: ev.Trimmed) -> None:
+def repaired(run: RunState, event: ev.Repaired) -> None:
     _repair(run, event.repair)
 
 
@@ -104,7 +104,7 @@ def _repair(run: RunState, repair: ev.Repair) -> None:
     if messages[0] is not run.messages[0]:
         length = len(history.blocks_of(run.inbox.opening or run.prompt))
         run.inbox.opening = history.blocks_of(messages[0]["content"])[:length]
-    replace_history(run, history.without_thinking(messages))
+    replace_history(run, history.without_thinking(messages) if repair.drops_thinking else messages)
 
 
 def replace_history(run: RunState, messages: list[Json]) -> None:

@@ -22,6 +22,14 @@ def blocks_of(content: Content) -> list[Json]:
     return [text_block(content)] if isinstance(content, str) else content
 
 
+def flattened(content: Content) -> list[Json]:
+    """A message's blocks, with those inside its tool results in their place. A plain text has none."""
+    found = []
+    for block in () if isinstance(content, str) else content:
+        found += flattened(block.get("content", "")) if block["type"] == "tool_result" else [block]
+    return found
+
+
 def text_of(content: Content) -> str:
     if isinstance(content, str):
         return content

@@ -105,9 +105,9 @@ RULEBOOK = Rulebook(
         last_answer="A limit has been reached. Without using tools, give the best answer that you can from here.",
         summary_request=(
             "The conversation above is about to be replaced by a summary, and the task itself will be shown again. "
-            "Write that summary, in at most {words} words and without calling tools: every order or rule from the user that "
-            "still holds, in their words; what has been done; every action that must not be repeated; the facts, names and "
-            "figures that are still needed, those in images and documents too; and what remains."
+            "Write that summary, in at most {words} words and without calling tools: every order or rule from the "
+            "user that still holds, in their words; what has been done; every action that must not be repeated; the "
+            "facts, names and figures that are still needed, those in images and documents too; and what remains."
         ),
         quote="<later_user_message>\n{text}\n</later_user_message>",
         summary=(

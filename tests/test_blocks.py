@@ -15,7 +15,7 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from stateloop import Agent, InvalidInput
 from stateloop.testing import ScriptedModel, block_rules, call, check_request
-from stateloop.tools import blocks, content, media
+from stateloop.tools import blocks, media
 from stateloop.tools.content import Room, to_prompt, to_result
 
 # They belong in a reply or a system message, or the engine makes them.
@@ -230,9 +230,8 @@ def test_an_error_keeps_the_words_of_its_blocks():
     st.lists(st.sampled_from(["hi", " ", 3, IMAGE, FOUND, FOUND | CITED, REFERENCE, NOTES, document(IMAGE)])),
     st.sampled_from([100, 100_000]),
 )
-def test_any_mix_is_accepted_and_takes_a_notice(items, chars):
-    noticed = accepted(content.with_notice("Edited.", sent(items, chars=chars)))
-    assert text("Edited.") in (noticed[0], *noticed[0].get("content", ()))
+def test_any_mix_is_accepted(items, chars):
+    assert accepted(sent(items, chars=chars))
 
 
 @pytest.mark.parametrize(

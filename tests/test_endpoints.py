@@ -15,7 +15,7 @@ from test_error_codes import fetching, picture
 from test_recordings import FOLDER, RECORDINGS, served
 
 from stateloop import Agent, Limits, Runs, tool
-from stateloop.testing import ScriptedModel, api_error, call, reply
+from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 
 FULL = {"input_tokens": 950_000, "output_tokens": 1}
 NEVER = "Never email the customer."
@@ -250,3 +250,20 @@ def test_an_old_chat_that_is_active_is_recent(monkeypatch):
     agent.resume("active", message="Again")
     day = timedelta(days=1)
     assert [[info.id for info in Runs().list(**{name: day})] for name in ("since", "before")] == [["active"], ["idle"]]
+
+
+def test_citations_follow_the_first_block_of_their_kind_and_thinking_survives(make, api):
+    def document(**fields):
+        return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Words."}} | fields
+
+    agent = make([thinking(), call("fetch")], "Done", tools=fetching([document()]))
+    run = agent.run(["Read.", document(citations={"enabled": True})])
+    assert (run.output, contents(run)) == ("Done", [[document(citations={"enabled": True})]])
+    assert api.requests[1]["messages"][1]["content"][0]["type"] == "thinking"
+    assert_replays(agent, run.id)
+
+
+def test_a_call_from_code_execution_gets_its_media_named(make):
+    from_code = call("fetch") | {"caller": {"type": "code_execution_20250825", "tool_id": "srvtoolu_1"}}
+    run = make(from_code, "Done", tools=fetching(["Chart:", picture()])).run("go")
+    assert [block["text"][:15] for block in contents(run)[0]] == ["Chart:", "[image left out"]

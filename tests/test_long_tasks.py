@@ -4,7 +4,6 @@ import json
 import random
 import time
 import tracemalloc
-from datetime import timedelta
 
 import pytest
 from helpers import assert_replays, by_turn, cli, lines, python, sized, start, until, write
@@ -322,7 +321,7 @@ def test_a_tool_that_began_to_fail_yesterday_stands_out(store, monkeypatch):
     assert now - 86_400 < billed.failing_since < now - 60_000
     assert (by_name["noisy"].failing_since, by_name["slow"].timeouts, by_name["slow"].calls) == (None, 28, 28)
     assert 0 < billed.p50_seconds <= billed.p95_seconds
-    week = [Runs().get(info.id) for info in Runs().list(since=timedelta(days=7))]
+    week = [Runs().get(info.id) for info in Runs().list() if info.created_at > now - 7 * 86_400]
     assert (stats.agents[0].runs, stats.agents[0].tokens) == ({"finished": 28}, sum(r.usage.total_tokens for r in week))
     assert stats.agents[0].cost == pytest.approx(sum(run.cost for run in week))
     printed = cli("stats").stdout

@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from enum import StrEnum
 from pathlib import Path
 
@@ -45,7 +45,11 @@ def agent_of(effect, steps=1, **options):
 
 
 def keepers(pid=None):
-    return [child for child in psutil.Process(pid).children() if "keeper.py" in " ".join(child.cmdline())]
+    found = []
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.NoSuchProcess):  # It has just ended.
+            found += [child] if "keeper.py" in " ".join(child.cmdline()) else []
+    return found
 
 
 def is_gone(process):

@@ -119,12 +119,6 @@ def to_result(value: Any, room: Room, text_only: bool = False) -> tuple[Content,
     return _side_by_side([text_block(text), *rest]), original
 
 
-def with_notice(text: str, content: Content) -> list[Block]:
-    """A result from `to_result` with a sentence before it, in a form that the API accepts."""
-    blocks = [text_block(content)] if isinstance(content, str) else content
-    return _side_by_side([text_block(text), *blocks])
-
-
 def _as_text(value: Any) -> str:
     data = plain(value)
     return "" if data is None else data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

@@ -17,7 +17,7 @@ from ..model import compaction, prices
 from ..model.client import Model, Request
 from ..model.compaction import TOKENS_PER_BYTE
 from ..model.errors import ApiError
-from ..model.repairs import plan_repair
+from ..model.repairs import plan_citations, plan_repair
 from ..model.request import RequestBuilder
 from ..redaction import masker
 from .ports import ModelPort
@@ -75,6 +75,9 @@ class LiveModel(ModelPort):
         )
 
     def plan_compaction(self, run: Run[Any]) -> ev.Plan | None:
+        self._requests.sync(run)
+        if self._requests.has_mixed_citations:
+            return plan_citations(run)
         return compaction.plan(self._requests, run, self._model.max_request_bytes)
 
     async def _send(self, run: Run[Any]) -> tuple[Json, float]:

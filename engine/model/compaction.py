@@ -40,7 +40,8 @@ def plan(requests: RequestBuilder, run: Run[Any], max_bytes: int) -> ev.Plan | N
     weights = requests.weights
     cuts = _cuts(run)
     if not cuts:
-        return _last_resort(run) if run.window.must_shrink else None
+        detail = "the prompt is too long, and there are no earlier turns to summarise"
+        return (plan_trim(run) or ev.Stopped(reason="context", detail=detail)) if run.window.must_shrink else None
 
     # From here on, sizes are weights. Each try that the API has refused halves what is sent.
     per_byte = min(MAX_TOKENS_PER_BYTE, max(tokens / weights[-1], TOKENS_PER_BYTE / 2))
@@ -54,12 +55,6 @@ def plan(requests: RequestBuilder, run: Run[Any], max_bytes: int) -> ev.Plan | N
     cut = cuts[0]
     blocks = sum(len(history.blocks_of(message["content"])) for message in run.messages[:cut])
     return ev.SummaryPlanned(cut=cut, clip=max(MIN_CLIP_CHARS, int(room / blocks / 2)))
-
-
-def _last_resort(run: Run[Any]) -> ev.Plan:
-    if repair := plan_trim(run):
-        return ev.Trimmed(repair=repair)
-    return ev.Stopped(reason="context", detail="the prompt is too long, and there are no earlier turns to summarise")
 
 
 def _cuts(run: Run[Any]) -> list[int]:

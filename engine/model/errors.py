@@ -32,7 +32,7 @@ TOO_FAST = re.compile(r"rate.?limit|per minute|throttl", re.I)
 FAULT_TEXTS: dict[Fault, re.Pattern[str]] = {
     "thinking": re.compile(r"bound to a different conversation|invalid .?signature|thinking.{0,80}be modified", re.I),
     "call-ids": re.compile(r"ids? must be unique|duplicate.{0,20}tool.?(use|call)|multiple .?tool_result", re.I),
-    "tool-references": re.compile(r"tool reference .{0,140}not found", re.I),
+    "tool-references": re.compile(r"tool reference .{0,140}not found|of type .?tool_reference", re.I),
     "files": re.compile(r"file not found|file .{0,80}(was not found|has expired)", re.I),
     "documents": re.compile(r"pdf pages|the pdf specified|could not process pdf", re.I),
     "media": re.compile(

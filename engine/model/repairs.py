@@ -8,6 +8,8 @@ from ...states import events as ev
 from ...states import history
 from ...states.history import Json
 from ...states.run_state import RunState
+from ...tools.blocks import has_citations
+from ...tools.content import CITABLE
 from .error_codes import Fault
 from .errors import ApiError
 
@@ -35,7 +37,7 @@ SUSPECTS: dict[Fault, Callable[[Json], bool]] = {
 def plan_repair(run: RunState, error: ApiError, why: str) -> ev.Repair | None:
     """`None` if the history holds nothing that the error could be about. `why` is its text, with no credentials."""
     if error.fault == "thinking":
-        return ev.Repair() if history.count_thinking(run.messages) else None
+        return ev.Repair({}, drops_thinking=True) if history.count_thinking(run.messages) else None
     if error.fault == "call-ids":
         edits = _unique_ids(run.messages)
     elif error.fault:
@@ -43,10 +45,10 @@ def plan_repair(run: RunState, error: ApiError, why: str) -> ev.Repair | None:
         edits = {_path(place): _note(block, why) for place, block in _culprits(run, suspects, error).items()}
     else:
         return None
-    return ev.Repair(edits) if edits else None
+    return _repair(run, edits) if edits else None
 
 
-def plan_trim(run: RunState) -> ev.Repair | None:
+def plan_trim(run: RunState) -> ev.Repaired | None:
     """Cut the largest message that the model never got to read, once a smaller one has come after it."""
     first = _first_unread(run.messages)
     if first == 0 and run.messages[0]["content"] != run.prompt:  # It holds a summary.
@@ -57,7 +59,26 @@ def plan_trim(run: RunState) -> ev.Repair | None:
         return None
     text = history.describe_all(run.messages[largest]["content"])
     note = f"[The rest of this message was left out, since its {sizes[largest]:,} bytes do not fit the context window.]"
-    return ev.Repair({f"{largest}.content": f"{text[: KEPT_CHARS // 2]}\n{note}"})
+    edits = {f"{largest}.content": f"{text[: KEPT_CHARS // 2]}\n{note}"}
+    return ev.Repaired(why="a message does not fit the window", repair=_repair(run, edits))
+
+
+def plan_citations(run: RunState) -> ev.Repaired:
+    """The API takes citations on all the blocks of a kind, or on none. Later ones follow the first."""
+    settings: dict[str, bool] = {}
+    edits = {}
+    for place, block in _blocks(run.messages).items():
+        if block["type"] in CITABLE and settings.setdefault(block["type"], has_citations(block)) != has_citations(
+            block
+        ):
+            edits[f"{_path(place)}.citations"] = {"enabled": settings[block["type"]]}
+    return ev.Repaired(why="citations are enabled on only some blocks", repair=_repair(run, edits))
+
+
+def _repair(run: RunState, edits: Json) -> ev.Repair:
+    """Thinking is bound to all that came before it."""
+    earliest = min(int(path.partition(".")[0]) for path in edits)
+    return ev.Repair(edits, drops_thinking=history.count_thinking(run.messages[earliest:]) > 0)
 
 
 def _first_unread(messages: list[Json]) -> int:

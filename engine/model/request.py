@@ -8,9 +8,11 @@ from ...states import history
 from ...states.history import Json
 from ...states.run import Run
 from ...states.run_state import Setup
+from ...tools.blocks import MEDIA, has_citations
+from ...tools.content import CITABLE
 from .client import Request
 from .errors import ApiError
-from .summary import is_last_summary_try, media_in, summary_messages
+from .summary import is_last_summary_try, summary_messages
 
 MAX_PLAIN_TOKENS = 21_333  # Above this the SDK's ten-minute timeout may cut a request that does not stream.
 MAX_CACHE_MARKS = 4
@@ -43,8 +45,13 @@ class RequestBuilder:
             self.media = [0]
             """And that of images and documents."""
             self._cache_marks = 0
+            self._citations: set[tuple[str, bool]] = set()
         for message in run.messages[len(self.weights) - 1 :]:
             self._add(message)
+
+    @property
+    def has_mixed_citations(self) -> bool:
+        return len(self._citations) > len({kind for kind, _ in self._citations})
 
     def _add(self, message: Json) -> None:
         data = (b"," if self._parts else b"") + to_json(message)
@@ -54,8 +61,10 @@ class RequestBuilder:
             self._parts.append(data)
         weight = len(data)
         media = 0
-        for block in media_in(message["content"]):
-            source = block.get("source") or {}
+        for block in history.flattened(message["content"]):
+            if block["type"] in CITABLE:
+                self._citations.add((block["type"], has_citations(block)))
+            source = (block.get("source") or {}) if block["type"] in MEDIA else {}
             if source.get("type") in ("base64", "url", "file"):
                 size = len(source.get("data", ""))
                 weight += (IMAGE_WEIGHT if block["type"] == "image" else max(IMAGE_WEIGHT, size // 10)) - size

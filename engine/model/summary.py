@@ -3,9 +3,10 @@
 import json
 
 from ...states import history
-from ...states.history import Content, Json
+from ...states.history import Json
 from ...states.rulebook import RULEBOOK
 from ...states.run_state import RunState
+from ...tools.blocks import MEDIA
 
 SECOND_REQUEST = " Do not go on with the task. Reply with the summary alone, as text."
 UNREADABLE_FIELDS = ("encrypted_content", "encrypted_index", "signature", "cache_control")
@@ -22,22 +23,13 @@ def summary_messages(run: RunState) -> list[Json]:
     if window.summary_clip:
         older = [history.user(_transcript(older, window.summary_clip))]
     elif is_last_summary_try(run):
-        media = [block for message in older for block in media_in(message["content"])]
+        media = [
+            block for message in older for block in history.flattened(message["content"]) if block["type"] in MEDIA
+        ]
         older = [history.user([history.text_block(_transcript(older, None)), *media])]
     words = max(100, min(2_000, window.size // 20, run.limits.max_tokens // 4))
     request = window.summary_request.replace("{words}", str(words)) + (SECOND_REQUEST if run.tries.discards else "")
     return [*older, history.user(request)]
-
-
-def media_in(content: Content | None) -> list[Json]:
-    """The images and documents in a message, those in its results included."""
-    found = []
-    for block in content if isinstance(content, list) else ():
-        if block["type"] in ("image", "document"):
-            found.append(block)
-        elif block["type"] == "tool_result":
-            found += media_in(block.get("content"))
-    return found
 
 
 def _transcript(messages: list[Json], chars: int | None) -> str:

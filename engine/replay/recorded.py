@@ -35,7 +35,7 @@ class RecordedModel(ModelPort):
 
     def plan_compaction(self, run: Run[Any]) -> ev.Plan | None:
         event = self._tape.peek()
-        if isinstance(event, ev.SummaryPlanned | ev.Trimmed) or (
+        if isinstance(event, ev.SummaryPlanned | ev.Repaired) or (
             isinstance(event, ev.Stopped) and event.reason == "context"
         ):
             return event

@@ -4,7 +4,7 @@ import base64
 import io
 from dataclasses import dataclass
 
-from ..content import Block
+from ..blocks import Block
 
 BLOCK_TYPES = {
     "application/pdf": "document",

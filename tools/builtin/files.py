@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...states.errors import InvalidTool
-from ..content import Block
+from ..blocks import Block
 from ..definition import Tool, tool
 from .decoding import Binary, Text, decode
 from .ignoring import IgnoreRules

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Unpack
 
 from ...states.errors import InvalidTool
-from ..content import Block
+from ..blocks import Block
 from ..definition import ErrorResult, Options, Tool
 from ..forks import PerProcess
 from ..schemas import Validator

@@ -5,8 +5,8 @@ import json
 
 import mcp_types
 
+from ..blocks import Block
 from ..builtin.decoding import Text, decode
-from ..content import Block
 from .secrets import Secrets
 
 

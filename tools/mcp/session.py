@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import mcp_types
 from mcp import Client, ConnectionClosedError, MCPError
 
-from ..content import Block
+from ..blocks import Block
 from ..definition import ErrorResult
 from ..schemas import Json
 from . import exchanges

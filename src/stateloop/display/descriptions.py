@@ -22,8 +22,8 @@ def _settings(limits: dict[str, Any]) -> str:
 
 
 def _repaired(repair: ev.Repair) -> str:
-    changed = f"changed {plural(len(repair.edits), 'part')} of the history and " if repair.edits else ""
-    return f"{changed}dropped any thinking"
+    changed = [f"changed {plural(len(repair.edits), 'part')} of the history"] if repair.edits else []
+    return " and ".join([*changed, "dropped the thinking"] if repair.drops_thinking else changed)
 
 
 def other_model(reply: ev.Replied, asked: str) -> str | None:
@@ -46,8 +46,8 @@ def describe_event(moment: Moment) -> str | None:
             return f"adopted a new set-up on {event.setup.model}; {event.dropped_thinking} thinking blocks dropped"
         case ev.RequestFailed(repair=ev.Repair() as repair):
             return f"{event.error}; {_repaired(repair)}"
-        case ev.Trimmed():
-            return "a message that does not fit the window was cut"
+        case ev.Repaired():
+            return f"{event.why}; {_repaired(event.repair)}"
         case ev.RequestFailed():
             return f"{event.error}; " + ("gave up" if event.retry_in is None else f"next try in {event.retry_in:g} s")
         case ev.RequestDropped():

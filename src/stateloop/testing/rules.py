@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from .block_rules import check_blocks
+
 Json = dict[str, Any]
 THINKING = ("thinking", "redacted_thinking")
 SIGNATURE_PREFIX = "bound:"
@@ -49,6 +51,7 @@ def check_request(body: Json) -> None:
         _check_message(f"messages.{index}", message)
     _check_pairs(_turns(body["messages"]))
     _check_thinking(body)
+    check_blocks(body)
     marked = [*body.get("tools", ()), *_blocks(body.get("system"))]
     marked += [*(block for message in body["messages"] for block in _blocks(message["content"])), body]
     if sum(bool(item.get("cache_control")) for item in marked) > 4:
