@@ -167,6 +167,8 @@ def test_the_store_is_not_upgraded_under_a_driver_of_format_1(new_copy, monkeypa
         assert runs.info(run_id).live
         with pytest.raises(StoreError, match="An earlier stateloop is driving"):
             runs.send(run_id, "hello")
+        with pytest.raises(StoreError, match="An earlier stateloop is driving"):
+            runs.reindex()
         assert (format_of(location), runs.get(run_id).unread) == (1, [])
     until(lambda: not runs.info(run_id).live)
     assert (runs.send(run_id, "hello").unread, format_of(location)) == (["hello"], 2)
@@ -179,6 +181,8 @@ def test_a_process_of_format_1_that_was_idle_cannot_write_afterwards(new_copy, d
     if database == "postgres":
         with pytest.raises(StoreError, match='column "mark"'):
             runs.store.write(lambda tables: tables.execute(as_it_would))
+        with pytest.raises(StoreError, match='column "id"'):  # The last statement of each of its deletes and prunes.
+            runs.store.write(lambda tables: tables.execute("DELETE FROM pruned WHERE id = 'chat'"))
     else:  # Here it looks at this with each new connection.
         assert runs.store.read(lambda tables: tables.execute("PRAGMA user_version").fetchone(), None) == (2,)
 

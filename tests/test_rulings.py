@@ -5,6 +5,7 @@ import lzma
 from dataclasses import fields, replace
 from datetime import timedelta
 from pathlib import Path
+from typing import get_args
 from zlib import crc32
 
 import pytest
@@ -13,7 +14,8 @@ from helpers import ROOT, contents
 from histories import History
 
 from stateloop import Agent, IllegalTransition, InvalidRecording, Runs, StoreError, tool
-from stateloop.states import rules
+from stateloop.engine.redaction import STRUCTURE
+from stateloop.states import events, rules
 from stateloop.states.call_table import CALL_TABLE, OPEN, CallRow
 from stateloop.states.machine import Table
 from stateloop.states.rulebook import RULEBOOK, Bounds, Rulebook, Shaping, Words
@@ -190,3 +192,21 @@ def test_so_is_one_in_an_export(change):
     Path("r.jsonl").write_text("\n".join(map(json.dumps, lines)), encoding="utf-8")
     with pytest.raises(InvalidRecording, match=r"line 3: .*needs a newer stateloop"):
         Runs(":memory:").load("r.jsonl")
+
+
+def test_a_run_whose_sub_agent_has_one_is_not_pruned():
+    agent = scripted(call("helper", task="Help."), "Helped", "Done", tools=[Agent(name="helper").as_tool()])
+    agent.run("go", run_id="r")
+    body = as_stored({"type": "signalled"})
+    agent.runs.store.write(lambda t: t.execute("UPDATE events SET body = ? WHERE run != 'r' AND seq = 2", (body,)))
+    assert agent.runs.prune(older_than=timedelta(0)) == []
+
+
+def test_no_free_text_of_an_event_escapes_redaction_by_its_name():
+    texts = {
+        name
+        for kind in get_args(events.AnyEvent)
+        for name, field in kind.model_fields.items()
+        if str in (field.annotation, *get_args(field.annotation))
+    }
+    assert texts & STRUCTURE == {"run_id", "agent", "parent", "child", "nonce"}

@@ -190,3 +190,10 @@ def test_a_script_that_is_run_again_gets_its_old_answers_from_behind_snapshots(i
     again = Chat(ids=ids)
     assert [again.say(1).steps for _ in range(60)] == answers
     assert Runs().info("r").steps == answers[-1]
+
+
+def test_a_repeated_message_gets_its_own_answer_although_a_note_came_during_its_turn():
+    chat = Chat(lambda: Runs().send("r", "A note") and "paid")
+    first = chat.agent.resume("r", message="pay", message_id="first")
+    chat.say(3)
+    assert chat.agent.resume("r", message="pay", message_id="first") == first

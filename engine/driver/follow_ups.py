@@ -92,10 +92,8 @@ def _remember(run: RunState, ahead: _Ahead) -> None:
 
 
 def as_answered(store: Store, run_id: str, earlier: Earlier) -> Run[Any] | None:
-    """The run as it stood when it had answered that message, if it did so before it got another."""
+    """The run as it stood at its first answer after that message, which also covers any that came meanwhile."""
     for _, run in moments_near(store, run_id, earlier.step, "whole"):
-        if run.inbox.latest_seq > earlier.seq:
-            break
-        if run.inbox.latest_seq == earlier.seq and run.state == FINISHED and not run.inbox.queued:
+        if run.progress.seq > earlier.seq and run.state == FINISHED and not run.inbox.queued:
             return run
     return None

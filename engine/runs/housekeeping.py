@@ -1,5 +1,6 @@
 """Removing runs, and rebuilding what is derived from their journals."""
 
+from contextlib import suppress
 from functools import partial
 
 from ...states.errors import InvalidInput, RunBusy, RunNotFound, StoreError
@@ -38,20 +39,23 @@ def prune(store: Store, cutoff: float) -> list[str]:
     found: list[str] = store.read(lambda tables: tables.prunable(cutoff), [])
     removed = []
     for start in range(0, len(found), PRUNE_BATCH):
-        batch = [run_id for run_id in found[start : start + PRUNE_BATCH] if not _may_hold_note(store, run_id)]
+        batch = [run_id for run_id in found[start : start + PRUNE_BATCH] if not _must_stay(store, run_id)]
         removed += store.write(partial(remove, batch))
     store.read(lambda tables: tables.scrub(), None)
     return removed
 
 
-def _may_hold_note(store: Store, run_id: str) -> bool:
-    """A note that is sent after this makes the run too recent to prune."""
-    try:
-        return Reading(store, run_id).run.inbox.has_news
-    except RunNotFound:
-        return False
-    except Unreadable as error:
-        return isinstance(error.__cause__, NewerEvent)
+def _must_stay(store: Store, run_id: str) -> bool:
+    """For an unread note, or a newer release's event. One that comes after this makes the run too recent to prune."""
+    family: list[str] = store.read(lambda tables: tables.family(run_id), [])
+    for member in family:
+        try:
+            if Reading(store, member).run.inbox.has_news and member == run_id:
+                return True
+        except (RunNotFound, Unreadable) as error:
+            if isinstance(error.__cause__, NewerEvent):
+                return True
+    return False
 
 
 def _remove(store: Store, tables: Connection, run_id: str, remember: bool) -> bool:
@@ -67,12 +71,13 @@ def _remove(store: Store, tables: Connection, run_id: str, remember: bool) -> bo
 
 
 def reindex(store: Store) -> list[StoreError]:
-    errors = []
+    errors: list[StoreError] = []
     ids: list[str] = store.read(lambda tables: tables.journal_ids(), [])
     for run_id in ids:
         try:
-            _reindex(store, run_id)
-        except StoreError as error:
+            with suppress(RunNotFound):  # It has just been deleted.
+                _reindex(store, run_id)
+        except Unreadable as error:
             errors.append(error)
     return errors
 

@@ -9,7 +9,7 @@ from .connection import Connection
 
 # An idle driver of format 1 lets go after a second.
 WAIT_SECONDS = 3.0
-# On Postgres, a process of format 1 looks at the format only once. The new names stop it from writing, and so acting.
+# On Postgres, a process of format 1 looks at the format only once. The new names make its appends and deletes fail.
 FROM_1_TO_2 = (
     "DROP INDEX runs_by_phase",
     "ALTER TABLE runs RENAME COLUMN phase TO state_group",
@@ -18,6 +18,7 @@ FROM_1_TO_2 = (
     "DROP INDEX events_marked",
     "ALTER TABLE events RENAME COLUMN mark TO snapshot",
     "CREATE INDEX events_with_snapshot ON events (run, step, seq) WHERE snapshot IS NOT NULL",
+    "ALTER TABLE pruned RENAME COLUMN id TO run",
     "ALTER TABLE events ADD COLUMN message_id TEXT",
     "CREATE INDEX events_by_message ON events (run, message_id) WHERE message_id IS NOT NULL",
 )

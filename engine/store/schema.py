@@ -29,7 +29,7 @@ SCHEMA = (
     "CREATE INDEX events_with_snapshot ON events (run, step, seq) WHERE snapshot IS NOT NULL",
     "CREATE INDEX events_by_message ON events (run, message_id) WHERE message_id IS NOT NULL",
     "CREATE TABLE store (id TEXT NOT NULL, format INTEGER NOT NULL)",
-    "CREATE TABLE pruned (id TEXT NOT NULL PRIMARY KEY)",
+    "CREATE TABLE pruned (run TEXT NOT NULL PRIMARY KEY)",
 )
 
 

@@ -86,7 +86,8 @@ class Tables(ABC):
         return Head(*row) if row else None
 
     def was_pruned(self, run_id: str) -> bool:
-        return bool(self._column(f"SELECT 1 FROM pruned WHERE id = {self.ARG}", (run_id,)))
+        column = "id" if self.format == 1 else "run"
+        return bool(self._column(f"SELECT 1 FROM pruned WHERE {column} = {self.ARG}", (run_id,)))
 
     def bodies(self, run_id: str, after: int, count: int) -> list[tuple[int, str]]:
         sql = f"SELECT seq, body FROM events WHERE run = {self.ARG} AND seq > {self.ARG} ORDER BY seq LIMIT {self.ARG}"
@@ -148,9 +149,9 @@ class Tables(ABC):
     def remove(self, run_id: str, remember: bool) -> None:
         self.execute(f"DELETE FROM events WHERE run = {self.ARG}", (run_id,))
         self.execute(f"DELETE FROM runs WHERE id = {self.ARG}", (run_id,))
-        self.execute(f"DELETE FROM pruned WHERE id = {self.ARG}", (run_id,))
+        self.execute(f"DELETE FROM pruned WHERE run = {self.ARG}", (run_id,))
         if remember:
-            self.execute(f"INSERT INTO pruned (id) VALUES ({self.ARG})", (run_id,))
+            self.execute(f"INSERT INTO pruned (run) VALUES ({self.ARG})", (run_id,))
 
     def index(self, label: Label, tally: Tally, seq: int) -> None:
         """Write a run's row afresh from its journal."""
