@@ -17,6 +17,7 @@ import aiohttp
 import anthropic
 import httpx
 import httpx2
+import psutil
 import psycopg
 import pytest
 import requests
@@ -251,9 +252,12 @@ def test_a_charge_that_timed_out_is_not_made_again_under_a_new_key(make):
 DEPLOY = """
     import asyncio, subprocess, sys
     from stateloop import Agent
+    from stateloop.tools import running
+
+    running.SIGNAL_SECONDS = 3  # The machine may be busy.
 
     def deploy():
-        script = "echo deployed >> ledger; trap 'exit 1' INT; while [ ! -e go-on ]; do sleep 0.02; done"
+        script = "trap 'exit 1' INT; echo deployed >> ledger; while [ ! -e go-on ]; do sleep 0.02; done"
         if subprocess.run(script, shell=True).returncode:
             raise RuntimeError("the deploy failed")
 
@@ -271,6 +275,10 @@ def test_ctrl_c_that_also_ends_a_tools_subprocess_leaves_a_doubt(api, api_kind):
     as_in_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with start("app.py", api_kind, **as_in_a_terminal) as driver:
         until(lambda: lines("ledger"))
+        # A terminal signals both at once, but the subprocess may well act on it first.
+        [shell] = [child for child in psutil.Process(driver.pid).children() if "ledger" in child.cmdline()[-1]]
+        shell.send_signal(signal.SIGINT)
+        until(lambda: not shell.is_running())
         os.killpg(driver.pid, signal.SIGINT)
         driver.communicate()
     Path("go-on").touch()

@@ -19,7 +19,12 @@ from .loops import current_caller, start_users_task
 from .threads import LastingThread, post, spawn
 from .values import describe_error, well_formed
 
+if sys.platform != "win32":
+    import resource
+
 MAX_TRACEBACK_CHARS = 20_000
+# Ctrl-C can end a tool's subprocess before this process has taken the same signal in. Its error waits this long.
+SIGNAL_SECONDS = 0.25
 
 
 @dataclass(slots=True)
@@ -72,6 +77,13 @@ def _format(error: BaseException) -> str:
     # A long message must not crowd out the frames.
     parts = (part if len(part) < 2_000 else f"{part[:2_000]}...\n" for part in traceback.format_exception(error))
     return well_formed("".join(parts)[-MAX_TRACEBACK_CHARS:])
+
+
+def _subprocess_activity() -> float:
+    """A figure that changes whenever a subprocess has ended. Windows has none, so there it always does."""
+    if sys.platform == "win32":
+        return time.perf_counter()
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 class Runner:
@@ -141,6 +153,7 @@ class Attempt:
         self._loop = asyncio.get_running_loop()
         self._process = this_process()
         self._began = time.perf_counter()
+        self._subprocesses = _subprocess_activity()
         self._turn = threading.Lock()
         """Taken once: by whoever calls the function, or by `withdraw`."""
         self.is_running = False
@@ -220,8 +233,19 @@ class Attempt:
         ending.seconds = time.perf_counter() - self._began
         if this_process() != self._process:  # The tool forked, and this is the child's return.
             return
-        if self._over or not post(self._loop, self._end, ending):
+        end = partial(self._end, ending)
+        if ending.kind == "error" and _subprocess_activity() != self._subprocesses:
+            end = partial(self._end_soon, ending)
+        if self._over or not post(self._loop, end):
             spawn(partial(self._on_late, ending))
+
+    def _end_soon(self, ending: Ending) -> None:
+        if self._over:
+            self._end(ending)
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._loop.call_later(SIGNAL_SECONDS, self._end, ending)
 
     def _end(self, ending: Ending) -> None:
         if self._over:
