@@ -254,7 +254,7 @@ DEPLOY = """
     from stateloop import Agent
     from stateloop.tools import running
 
-    running.SIGNAL_SECONDS = 3  # The machine may be busy.
+    running.SIGNAL_SECONDS = 0.8  # The machine may be busy.
 
     def deploy():
         script = "trap 'exit 1' INT; echo deployed >> ledger; while [ ! -e go-on ]; do sleep 0.02; done"
