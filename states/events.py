@@ -98,6 +98,8 @@ class Resumed(Event):
     last_answer: bool | None = None
     """True asks for one, and false calls off one that is still owed."""
     has_deps: bool | None = None
+    window: int | None = Field(default=None, gt=0)
+    """For a run that did not fit: it forgets that and tries this window again, since the endpoint may have changed."""
     crashes: int | None = None
     """Where nobody is watching: how many drivers in a row have died with no progress."""
     unsettled_keys: dict[str, str] | None = None

@@ -156,6 +156,9 @@ def _resumed(run: RunState, event: ev.Resumed) -> None:
     run.steering.held = False
     run.origin.has_deps |= bool(event.has_deps)
     run.tries.crashes = event.crashes or 0
+    if event.window:
+        run.window.size = event.window
+        run.window.must_shrink = False
     for call in run.calls:
         call.child_changed = False
     if event.unsettled_keys is not None:

@@ -4,7 +4,7 @@ from . import events as ev
 from . import history
 from .rulebook import Bounds
 from .run_state import RunState
-from .table import MAX_TOKENS, Fact
+from .table import MAX_TOKENS, TOOL_USE, Fact
 from .usage import read_usage
 
 # No server has a smaller window.
@@ -47,10 +47,13 @@ def _output_tokens(event: ev.Replied) -> int:
 
 
 def _may_be_cut(run: RunState, event: ev.Replied, has_calls: bool) -> bool:
-    """A call that was cut can look whole, and a gateway may give any stop reason as `end_turn`."""
+    """A call that was cut can look whole, and a gateway may not say that it was."""
     if event.message.get("incomplete_content"):
         return True
-    return has_calls and _output_tokens(event) >= run.limits.max_tokens
+    output = _output_tokens(event)
+    # More than the limit is a sum over the API's inner calls, which says nothing against an honest `tool_use`.
+    is_honest = event.message.get("stop_reason") in TOOL_USE and output > run.limits.max_tokens
+    return has_calls and output >= run.limits.max_tokens and not is_honest
 
 
 def _has_filled_window(run: RunState, event: ev.Replied) -> bool:

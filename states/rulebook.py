@@ -43,6 +43,7 @@ class Words:
     summary_request: str
     quote: str
     summary: str
+    clipped: str
     never_started: str
     may_have_run: str
     cancelled: str
@@ -112,6 +113,10 @@ RULEBOOK = Rulebook(
         quote="<later_user_message>\n{text}\n</later_user_message>",
         summary=(
             "The work so far was summarised to make room. Carry on from where it stands.\n<summary>\n{text}\n</summary>"
+        ),
+        clipped=(
+            "The last step was too long to read whole. The summary covers at most the first {chars:,} characters of "
+            "each text in it, and none of its images or PDFs."
         ),
         never_started="This call was never started, and had no effect",
         may_have_run="This call was started but its outcome is unknown; it may have taken effect",

@@ -93,7 +93,8 @@ def _replied(book: Rulebook, run: RunState, event: ev.Replied, ruling: Ruling) -
 def _summary_blocks(book: Rulebook, run: RunState, summary: str) -> list[Json]:
     """What follows the prompt in a compacted history: the user's own later words, then the summary."""
     quotes = [book.words.quote.format(text=text) for text in book.shaping.quotes(run) if text]
-    return [history.text_block(text) for text in (*quotes, book.words.summary.format(text=summary))]
+    clipped = book.words.clipped.format(chars=clip) if (clip := run.window.summary_clip) else ""
+    return [history.text_block(text) for text in (*quotes, book.words.summary.format(text=summary), clipped) if text]
 
 
 def _why_stopped(words: Words, run: RunState, event: ev.Replied, reason: Reason | None, calls: int) -> str:

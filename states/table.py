@@ -75,9 +75,9 @@ REPLY_ROWS = (
     _reply(TOOL_USE + END, when="unusable last answer", dest=AWAITING, handling="correct"),
     _reply(END, when="summary", dest=AWAITING, handling="summarise"),
     _reply(TOOL_USE + GO_ON, when="no tools allowed", dest=FAILED, reason="protocol"),
-    # Gateways and Bedrock end some replies that hold whole calls with `end_turn`.
-    _reply(END_TURN, when="may be cut", dest=CAPPED, reason="max-tokens"),
+    _reply(TOOL_USE + END_TURN, when="may be cut", dest=CAPPED, reason="max-tokens"),
     _reply(END_TURN, when="calls at a stop sequence", dest=FAILED, reason="protocol"),
+    # Gateways and Bedrock end some replies that hold whole calls with `end_turn`.
     _reply(TOOL_USE + END_TURN, when="calls", dest=DISPATCHING, handling="keep"),
     _reply(TOOL_USE, dest=FAILED, reason="protocol"),
     _reply(("stop_sequence", *GO_ON), when="calls", dest=FAILED, reason="protocol"),

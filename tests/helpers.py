@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+import warm
 
 ROOT = Path(__file__).parent.parent
 SIZE = os.environ.get("STATELOOP_TEST_SIZE", "quick")
@@ -46,6 +47,8 @@ def python(*arguments, **options):
 
 
 def cli(*arguments, **options):
+    if SIZE == "quick" and not options:
+        return warm.cli([*map(str, arguments)])
     return python("-m", "stateloop", *arguments, **options)
 
 

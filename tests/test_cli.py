@@ -220,6 +220,7 @@ def test_a_terminal_gets_a_spinner_streaming_and_inline_approvals(api):
     assert (terminal.process.wait(), sorted(lines("ledger"))) == (0, ["1", "30"])
 
 
+@pytest.mark.slow
 def test_a_chat_can_be_left_and_picked_up_again(api):
     api.script("Hello", call("refund", amount=5), "Done")
     first = Terminal("chat", "c", "--app", "app.py")

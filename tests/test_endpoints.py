@@ -69,9 +69,12 @@ def test_but_not_if_the_reply_may_have_been_cut(make):
     writing = reply(call("write", path="a", body="all of it") | {"id": "1"}, stop_reason="end_turn", usage={})
     events = [e for e in events_of(writing, piece=14) if "it" not in e.get("delta", {}).get("partial_json", "")]
     at_limit = writing | {"usage": {"output_tokens": 16_000}}
-    endings = [[*make(cut, tools=tools).stream("go")][-1].reason for cut in (sse(events), at_limit)]
+    endings = [
+        [*make(cut, tools=tools).stream("go")][-1].reason
+        for cut in (sse(events), at_limit, at_limit | {"stop_reason": "tool_use"})
+    ]
     endings += [make(writing | {"stop_sequence": "END"}, tools=tools).run("go").reason]
-    assert (endings, ran) == (["max-tokens", "max-tokens", "protocol"], [])
+    assert (endings, ran) == (["max-tokens"] * 3 + ["protocol"], [])
 
 
 def test_calls_that_share_an_id_go_back_with_their_own(make, api):
@@ -267,3 +270,14 @@ def test_a_call_from_code_execution_gets_its_media_named(make):
     from_code = call("fetch") | {"caller": {"type": "code_execution_20250825", "tool_id": "srvtoolu_1"}}
     run = make(from_code, "Done", tools=fetching(["Chart:", picture()])).run("go")
     assert [block["text"][:15] for block in contents(run)[0]] == ["Chart:", "[image left out"]
+
+
+def test_a_step_that_is_too_large_is_read_as_far_as_it_fits_and_the_model_is_told(make, api):
+    api.window = 16_000
+    api.script([call("fetch"), call("fetch")], "Summary.", "Done")
+    results = iter(["small " * 400 + "END", "large " * 12_000])
+    run = make(tools=[tool(lambda: next(results), name="fetch", sequential=True)]).run("go")
+    summarised = str(api.requests[-2]["messages"])
+    assert (run.output, "END" in summarised, summarised.count("large") > 7_000) == ("Done", True, True)
+    assert "too long to read whole" in str(api.requests[-1]["messages"])
+    assert "cut to" in cli("show", run.id).stdout

@@ -145,7 +145,7 @@ def test_repairs_are_bounded(make, api):
 
     api.always(refuse_one)
     run = make().run([URL] * 20)
-    assert (run.reason, len(api.raw)) == ("api-error", 6)
+    assert (run.reason, len(api.raw), "has been mended" in run.detail) == ("api-error", 6, True)
     assert_replays(make(), run.id)
 
 
@@ -154,6 +154,7 @@ def test_repairs_are_bounded(make, api):
     [
         (400, "messages.2.content.0.tool_result.content.0.image.source.base64: image exceeds 5 MB maximum", URL),
         (400, "Unable to download the file. Please verify the URL and try again.", URL),
+        (400, "This URL is disallowed by the website's robots.txt file.", URL),
         (400, "A maximum of 100 PDF pages may be provided.", PDF),
         (404, "File not found: file_1", FILE),
         (400, "Tool reference 'fetch' not found in available tools", REFERENCE),
@@ -165,8 +166,17 @@ def test_errors_with_no_code_are_known_by_their_text(make, status, text, held):
     assert (run.output, "left out" in str(contents(run))) == ("Done", True)
 
 
-def test_an_unrelated_error_removes_nothing(make):
-    run = make(call("fetch"), api_error(400, "See the documentation on images."), tools=fetching([URL])).run("go")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "See the documentation on images.",
+        "tools: exceeds the maximum of 20 strict tools",
+        "tools.0.input_schema: the compiled grammar is too large",
+        "Your credit balance is too low: this request would exceed it.",
+    ],
+)
+def test_an_unrelated_error_removes_nothing(make, text):
+    run = make(call("fetch"), api_error(400, text), tools=fetching([URL])).run("go")
     assert (run.reason, contents(run)) == ("api-error", [[URL]])
 
 
@@ -202,6 +212,10 @@ LLAMA = {"error": {"message": "request (710 tokens) is too big", "type": "exceed
         api_error(400, "The input token count (9) exceeds the maximum number of tokens allowed"),
         api_error(500, "the request exceeds the available context size"),
         api_error(500, "Context size has been exceeded."),
+        api_error(400, "This model's maximum prompt length is 500 but the request contains 900 tokens."),
+        api_error(400, "Your request exceeded model token limit: 500"),
+        api_error(400, "prompt token count of 900 exceeds the limit of 500"),
+        api_error(400, "Range of input length should be [1, 500]"),
         Raw(json.dumps(LLAMA), 400),
         sse([{"type": "error", "error": {"type": "api_error", "message": "prompt is too long"}}]),
     ],
@@ -213,8 +227,9 @@ def test_an_overflow_in_other_words_leads_to_compaction(make, overflow):
     assert run.window.size <= 512
 
 
-def test_a_limit_on_input_tokens_per_minute_is_no_overflow(make):
+def test_a_rate_limit_or_a_timeout_is_no_overflow(make):
     slow = [api_error(status, "Input tokens exceeded your rate limit per minute") for status in (429, 500)]
+    slow.append(api_error(500, "context deadline exceeded"))
     run = make(call("fetch"), *slow, "Done", tools=fetching("seen")).run("go")
     assert (run.output, contents(run)) == ("Done", ["seen"])
 
@@ -226,3 +241,33 @@ def test_a_run_stuck_in_a_server_call_can_be_cancelled_and_moved():
     run = Agent(tools=[server_tool], client=model, limits=Limits(max_steps=9)).run("go")
     Runs().cancel(run.id)
     assert Agent(client=model).resume(run.id, adopt=True, message="Without it").output == "Done"
+
+
+def test_a_download_that_fails_leaves_what_is_not_downloaded(make):
+    run = make(call("fetch"), error_of("media_download_failed"), "Done", tools=fetching([picture(), PDF])).run([URL])
+    assert ([block["type"] for block in contents(run)[0]], run.output) == (["image", "document"], "Done")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input length and `max_tokens` exceed context limit: 100 + 16000 > 8000",
+        "This model's maximum context length is 8000 tokens. Got 100 in the messages, 16000 in the completion",
+        "max_tokens: 16000 > 8000, which is the maximum allowed number of output tokens",
+    ],
+)
+def test_a_max_tokens_that_the_model_cannot_take_is_named_and_lowering_it_works(make, api, text):
+    api.always(lambda request: api_error(400, text) if request["max_tokens"] > 7_000 else "Done")
+    run = make().run("go")
+    assert (run.reason, "lower max_tokens" in run.explain()) == ("api-error", True)
+    assert make().resume(run.id, limits=Limits(max_tokens=1_000)).output == "Done"
+
+
+def test_a_run_that_did_not_fit_asks_again_when_it_is_resumed(make, api):
+    api.window = 100
+    agent = make("Done")
+    run = agent.run("word " * 2_000)
+    api.window = None
+    again = agent.resume(run.id)
+    assert (run.reason, again.output, again.messages[0]) == ("context", "Done", run.messages[0])
+    assert_replays(agent, run.id)

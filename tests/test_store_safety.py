@@ -101,6 +101,7 @@ def test_a_fork_that_returns_from_its_tool_writes_nothing(hanging):
 
 
 @pytest.mark.parametrize("fork", ["none", "python", "c"])
+@pytest.mark.slow(but="none")
 def test_no_process_outlives_a_killed_host(hanging, fork):
     driver = hanging(fork)
     left = keepers(driver.pid)
@@ -126,6 +127,7 @@ def test_a_keeper_that_is_killed_costs_nothing(hanging):
     assert driver.communicate() == ("done\n", "")
 
 
+@pytest.mark.slow
 def test_an_agent_for_each_request_leaks_nothing(hanging):
     def held():
         gc.collect()

@@ -16,7 +16,7 @@ from ..config import Config
 from ..model import compaction, prices
 from ..model.client import Model, Request
 from ..model.compaction import TOKENS_PER_BYTE
-from ..model.errors import ApiError
+from ..model.errors import MAX_TOKENS_HINT, MENDED_HINT, ApiError
 from ..model.repairs import plan_citations, plan_repair
 from ..model.request import RequestBuilder
 from ..redaction import masker
@@ -27,6 +27,8 @@ MAX_ERROR_CHARS = 1_200
 # The API ends a request after an hour, so one that is still open has been lost on the way.
 MAX_REQUEST_SECONDS = 3_660.0
 MIN_LAST_ANSWER_SECONDS = 60.0
+# If `max_tokens` leaves the prompt less of the window than this, compaction is not the way on.
+MIN_PROMPT_SHARE = 0.2
 
 
 class LiveModel(ModelPort):
@@ -122,11 +124,11 @@ class LiveModel(ModelPort):
         repair = plan_repair(run, error, why)
         if repair:
             error.kind = "repairable"
+            error.hint = MENDED_HINT
         elif error.fault == "documents":  # The text is in the results of the API's own searches.
             error.kind = "too-long"
         if error.kind == "too-long":
-            error.tokens = error.tokens or int(compaction.tokens_in(run, self._requests)) + 1
-            error.window = error.window or error.tokens * 3 // 4 + 1
+            self._size_up(run, error)
         retry_in = error.retry_in(run.tries.api_errors)
         return ev.RequestFailed(
             kind=error.kind,
@@ -138,6 +140,18 @@ class LiveModel(ModelPort):
             spent=self._unsaved_usage(),
             repair=repair,
         )
+
+    def _size_up(self, run: Run[Any], error: ApiError) -> None:
+        """Settle how large the refused prompt was, and how large the next may be."""
+        if error.window and error.counts_output:
+            room = error.window - run.limits.max_tokens
+            if room < error.window * MIN_PROMPT_SHARE:
+                error.kind = "lasting"
+                error.hint = MAX_TOKENS_HINT
+            error.window = room if error.kind == "too-long" else None
+        error.tokens = error.tokens or int(compaction.tokens_in(run, self._requests)) + 1
+        if error.kind == "too-long" and not error.window:
+            error.window = error.tokens * 3 // 4 + 1
 
     def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
         if self._listener:

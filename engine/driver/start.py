@@ -192,6 +192,9 @@ def resuming_events(config: Config, order: Order, run: Run[Any], findings: Findi
         aside=(message is not None and not follow_ups.is_scripted(run)) or None,
         last_answer=None if is_repeat else _last_answer(order, run),
         has_deps=(_has_deps(config, order) and not run.origin.has_deps) or None,
+        window=prices.window_of((config.setup if order.adopt else run.setup).model)
+        if run.reason == "context"
+        else None,
         crashes=(crashes_of(run, findings.driver_died) or None) if order.recovery else None,
         unsettled_keys=findings.unsettled_keys,
     )

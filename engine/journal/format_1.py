@@ -115,6 +115,7 @@ RULEBOOK_1 = Rulebook(
         summary=(
             "The work so far was summarised to make room. Carry on from where it stands.\n<summary>\n{text}\n</summary>"
         ),
+        clipped="",
         never_started="This call was never started, and had no effect",
         may_have_run="This call was started but its outcome is unknown; it may have taken effect",
         cancelled="{outcome}: the run was cancelled.",

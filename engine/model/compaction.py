@@ -7,6 +7,7 @@ from ...states import history
 from ...states.run import Run
 from .repairs import plan_trim
 from .request import RequestBuilder
+from .summary import clip_for
 
 # Parts of the window.
 COMPACT_AT = 0.8
@@ -18,7 +19,6 @@ COMPACT_AT_BYTES = 0.75
 COMPACT_AT_MEDIA = 90
 TOKENS_PER_BYTE = 1 / 3
 MAX_TOKENS_PER_BYTE = 1.0
-MIN_CLIP_CHARS = 50
 
 
 def tokens_in(run: Run[Any], requests: RequestBuilder) -> float:
@@ -52,9 +52,7 @@ def plan(requests: RequestBuilder, run: Run[Any], max_bytes: int) -> ev.Plan | N
     if fitting:
         return ev.SummaryPlanned(cut=fitting[-1])
     # Too much to send as it is, so a shortened transcript goes instead.
-    cut = cuts[0]
-    blocks = sum(len(history.blocks_of(message["content"])) for message in run.messages[:cut])
-    return ev.SummaryPlanned(cut=cut, clip=max(MIN_CLIP_CHARS, int(room / blocks / 2)))
+    return ev.SummaryPlanned(cut=cuts[0], clip=clip_for(run.messages[: cuts[0]], room))
 
 
 def _cuts(run: Run[Any]) -> list[int]:

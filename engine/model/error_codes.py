@@ -20,7 +20,7 @@ TOO_LARGE = frozenset({
 
 # A change to the history mends these, if it holds what they are about.
 FAULTS: dict[str, Fault] = {
-    "media_download_failed": "media",
+    "media_download_failed": "urls",
     "media_processing_failed": "media",
     "image_dimensions_too_large": "media",
     "organization_media_urls_disabled": "urls",

@@ -1,12 +1,12 @@
 """Sorting the API's errors into kinds, and the one retry policy."""
 
 import random
-import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
+from . import error_texts
 from .error_codes import FAULTS, IN_SETUP, OUTSIDE, PASSING, TOO_LARGE, Fault
 
 MAX_RETRIES = 5
@@ -21,30 +21,13 @@ LASTING_TYPES = (
 # A status that says to try again, beside 5xx.
 PASSING_STATUSES = (408, 409, 429, 499)
 NOT_IMPLEMENTED = 501
-# Errors with no code are known by their text: the API's, then that of Bedrock, gateways and local servers.
-TOO_LONG = re.compile(
-    r"(prompt|input) is too long|exceed.{0,40}context|maximum context length|input tokens? (count.{0,20})?exceed"
-    r"|context.{0,30}(exceeded|overflow)|too many (total )?(images|input tokens)|too much media|maximum of \d+ images"
-    r"|'body' failed to satisfy constraint",
-    re.I,
-)
-TOO_FAST = re.compile(r"rate.?limit|per minute|throttl", re.I)
-FAULT_TEXTS: dict[Fault, re.Pattern[str]] = {
-    "thinking": re.compile(r"bound to a different conversation|invalid .?signature|thinking.{0,80}be modified", re.I),
-    "call-ids": re.compile(r"ids? must be unique|duplicate.{0,20}tool.?(use|call)|multiple .?tool_result", re.I),
-    "tool-references": re.compile(r"tool reference .{0,140}not found|of type .?tool_reference", re.I),
-    "files": re.compile(r"file not found|file .{0,80}(was not found|has expired)", re.I),
-    "documents": re.compile(r"pdf pages|the pdf specified|could not process pdf", re.I),
-    "media": re.compile(
-        r"\.(image|document|pdf)\.source|could not process image|unable to download|image (exceeds|dimensions)"
-        r"|image input is not supported|does not support image",
-        re.I,
-    ),
-}
-PATH = re.compile(r"messages\.\d{1,9}\.content\.\d{1,9}(?:\.(?:tool_result|content|\d{1,9}))*")
-SIZES = re.compile(r"(\d{1,9}) tokens > (\d{1,9}) maximum")
 NOT_FOUND_HINT = " (check the model's name and the base URL)"
-SETUP_HINT = " (if the agent's model, tools or params are at fault, change them and resume with adopt=True)"
+MAX_TOKENS_HINT = " (resume it with a lower max_tokens)"
+MENDED_HINT = " (that has been mended, so resume it)"
+SETUP_HINT = (
+    " (if the agent's model, tools or params are at fault, change them and resume with adopt=True; if a message or a "
+    "result is, fork the run before it)"
+)
 
 Kind = Literal["passing", "lasting", "too-long", "container", "repairable"]
 
@@ -66,6 +49,8 @@ class ApiError(Exception):
         self.tokens: int | None = None
         self.window: int | None = None
         """The sizes of the prompt and the window, where the error gives them."""
+        self.counts_output = False
+        """That window has to hold `max_tokens` too."""
 
     def retry_in(self, failures: int) -> float | None:
         """The one retry policy: how long to wait after this many earlier failures, or `None` to give up."""
@@ -84,11 +69,13 @@ def classify(status: int, body: Any, headers: Mapping[str, str], sent_container:
     details = fields["details"] if isinstance(fields.get("details"), dict) else {}
     code = str(details.get("error_code") or "")
     text = " ".join(str(fields.get("message") or "no explanation")[:MAX_TEXT_CHARS].split())
-    is_about_content = _may_be_about_content(status, code, f"{fields.get('type')} {text}")
-    fault = FAULTS.get(code) or (_fault_in(text) if is_about_content else None)
+    words = f"{fields.get('type')} {text}"
+    is_about_content = _may_be_about_content(status, code, words)
+    fault = FAULTS.get(code) or (error_texts.fault_in(text) if is_about_content else None)
+    is_overflow = is_about_content and not fault and error_texts.TOO_LONG.search(words)
 
     kind: Kind
-    if status == 413 or code in TOO_LARGE or (is_about_content and TOO_LONG.search(f"{fields.get('type')} {text}")):
+    if status == 413 or code in TOO_LARGE or (is_overflow and not error_texts.is_only_about_output(text)):
         kind = "too-long"
     elif status == 404 and sent_container and not (code or fault):
         kind = "container"
@@ -98,21 +85,22 @@ def classify(status: int, body: Any, headers: Mapping[str, str], sent_container:
     label = " ".join(str(part) for part in (status, code or fields.get("type")) if part)
     request_id = headers.get("request-id") or (body.get("request_id") if isinstance(body, dict) else None)
     error = ApiError(kind, f"the API answered {label}: {text}", request_id and str(request_id), _retry_after(headers))
-    error.hint = _hint(status, code) if kind in ("lasting", "container") else ""
+    error.hint = _hint(status, code, text) if kind in ("lasting", "container") else ""
     error.fault = None if kind == "too-long" else fault
-    error.paths = list(map(str, details["paths"])) if isinstance(details.get("paths"), list) else PATH.findall(text)
-    error.tokens, error.window = _sizes(fields, text)
+    error.paths = (
+        list(map(str, details["paths"])) if isinstance(details.get("paths"), list) else error_texts.PATH.findall(text)
+    )
+    if kind == "too-long":  # llama.cpp gives the sizes as fields.
+        error.tokens = _size(fields.get("n_prompt_tokens") or error_texts.number_in(text, error_texts.TOKENS))
+        error.window = _size(fields.get("n_ctx") or error_texts.number_in(text, error_texts.WINDOW))
+        error.counts_output = bool(error_texts.ABOUT_OUTPUT.search(text))
     return error
 
 
 def _may_be_about_content(status: int, code: str, text: str) -> bool:
     """Gateways pass the API's 400s on as 422 or 500, or inside a stream."""
     is_placed = any(code in codes for codes in (PASSING, FAULTS, OUTSIDE, IN_SETUP))
-    return status in (200, 400, 404, 422, 500) and not is_placed and not TOO_FAST.search(text)
-
-
-def _fault_in(text: str) -> Fault | None:
-    return next((fault for fault, pattern in FAULT_TEXTS.items() if pattern.search(text)), None)
+    return status in (200, 400, 404, 422, 500) and not is_placed and not error_texts.NOT_ABOUT_CONTENT.search(text)
 
 
 def _is_passing(status: int, code: str, error_type: object, headers: Mapping[str, str]) -> bool:
@@ -125,7 +113,9 @@ def _is_passing(status: int, code: str, error_type: object, headers: Mapping[str
     return status in PASSING_STATUSES or (status >= 500 and status != NOT_IMPLEMENTED)
 
 
-def _hint(status: int, code: str) -> str:
+def _hint(status: int, code: str, text: str) -> str:
+    if status == 400 and error_texts.is_only_about_output(text):
+        return MAX_TOKENS_HINT
     if code in OUTSIDE:
         return ""
     if code or status in (200, 400, 422):
@@ -133,12 +123,8 @@ def _hint(status: int, code: str) -> str:
     return {401: " (check the API key)", 404: NOT_FOUND_HINT}.get(status, "")
 
 
-def _sizes(fields: Mapping[str, Any], text: str) -> tuple[int | None, int | None]:
-    """From the API's sentence, or from llama.cpp's fields."""
-    found = SIZES.search(text)
-    given = map(int, found.groups()) if found else (fields.get("n_prompt_tokens"), fields.get("n_ctx"))
-    tokens, window = (size if type(size) is int and 0 < size < 2**31 else None for size in given)
-    return tokens, window
+def _size(given: object) -> int | None:
+    return given if type(given) is int and 0 < given < 2**31 else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

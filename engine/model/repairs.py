@@ -25,7 +25,7 @@ def _has_source(*forms: str) -> Callable[[Json], bool]:
 
 
 SUSPECTS: dict[Fault, Callable[[Json], bool]] = {
-    "media": lambda block: block["type"] in ("image", "document"),
+    "media": _has_source("base64", "url", "file", "content"),
     "urls": _has_source("url"),
     "files": lambda block: block["type"] == "container_upload" or _has_source("file")(block),
     "documents": lambda block: block["type"] in ("document", "search_result"),

@@ -1,6 +1,9 @@
 """The messages that ask for a summary of a run's older turns."""
 
 import json
+from bisect import bisect_right
+
+from pydantic_core import to_json
 
 from ...states import history
 from ...states.history import Json
@@ -9,6 +12,9 @@ from ...states.run_state import RunState
 from ...tools.blocks import MEDIA
 
 SECOND_REQUEST = " Do not go on with the task. Reply with the summary alone, as text."
+MIN_CLIP_CHARS = 50
+# Left free for the words that ask for the summary.
+REQUEST_BYTES = 600
 UNREADABLE_FIELDS = ("encrypted_content", "encrypted_index", "signature", "cache_control")
 
 
@@ -30,6 +36,15 @@ def summary_messages(run: RunState) -> list[Json]:
     words = max(100, min(2_000, window.size // 20, run.limits.max_tokens // 4))
     request = window.summary_request.replace("{words}", str(words)) + (SECOND_REQUEST if run.tries.discards else "")
     return [*older, history.user(request)]
+
+
+def clip_for(messages: list[Json], room: float) -> int:
+    """The most characters of each text with which a transcript takes no more than `room` bytes."""
+    longest = len(_transcript(messages, None))
+    clips = range(MIN_CLIP_CHARS, max(longest, MIN_CLIP_CHARS) + 1)
+    room -= REQUEST_BYTES
+    first_too_long = bisect_right(clips, room, key=lambda clip: len(to_json(_transcript(messages, clip))))
+    return clips[max(0, first_too_long - 1)]
 
 
 def _transcript(messages: list[Json], chars: int | None) -> str:

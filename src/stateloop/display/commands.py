@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine.model.errors import NOT_FOUND_HINT
+from ..engine.model.errors import MAX_TOKENS_HINT, NOT_FOUND_HINT
 from ..engine.store import Store, is_default
 from ..states.caps import room_to_go_on
 from ..states.readiness import needs
@@ -47,6 +47,8 @@ class Commands:
             options += [f"--{room[0].replace('_', '-')}", str(room[1])]
         elif run.reason == "context" or (run.state == FAILED and needs(run) == "message"):
             options += ["--message", "WHAT_NEXT"]
+        elif MAX_TOKENS_HINT in (run.detail or ""):
+            options += ["--max-tokens", "FEWER"]
         elif NOT_FOUND_HINT in (run.detail or ""):
             options += [*(["--model", "MODEL"] if run.agent == BUILT_IN else []), "--adopt"]
         return [*lines, self.resume(run.id, *options)]

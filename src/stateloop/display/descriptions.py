@@ -55,7 +55,8 @@ def describe_event(moment: Moment) -> str | None:
             used = f", after {spent.usage.total_tokens:,} tokens ({money(spent.cost)})" if spent else ""
             return f"the request was dropped{used}"
         case ev.SummaryPlanned():
-            return f"compaction: summarising the first {event.cut} messages"
+            clipped = f", with each text cut to {event.clip:,} characters" if event.clip else ""
+            return f"compaction: summarising the first {event.cut} messages{clipped}"
         case ev.Stopped():
             return f"stopped ({event.reason}): {event.detail}"
         case ev.CallGated():
