@@ -9,10 +9,9 @@ before it.
 """
 
 from dataclasses import dataclass
-from functools import cache
-from typing import Annotated, Final, Literal
+from typing import Final, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field
 
 from .call import Doubt, Pending
 from .errors import IllegalTransition
@@ -396,14 +395,3 @@ AnyEvent = (
     | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip
-
-
-@cache
-def adapter() -> TypeAdapter[Event]:
-    """Parses any event. It looks at `type` only, so a journal cannot name code to run."""
-    return TypeAdapter(Annotated[AnyEvent, Field(discriminator="type")])
-
-
-def unset(event: Event) -> set[str]:
-    """The fields to leave out. Only the event's own: further in, as in a limit, null has a meaning."""
-    return {name for name, value in event.__dict__.items() if value is None}

@@ -8,8 +8,8 @@ from helpers import sized
 from histories import History
 
 from stateloop import Agent, Limits, Run, Runs, tool
-from stateloop.engine.journal import reader, snapshot
-from stateloop.states import events, fold
+from stateloop.engine.journal import codec, reader, snapshot
+from stateloop.states import fold
 from stateloop.testing import ScriptedModel, call, reply
 
 SEEDS = sized(10, 150)
@@ -90,7 +90,7 @@ def test_the_shape_is_that_of_todays_events_and_run():
         return name, sorted(schema.get("properties", ())), sorted(map(str, values))
 
     run = Run.model_json_schema()
-    schemas = events.adapter().json_schema()["$defs"] | run["$defs"] | {"Run": run}
+    schemas = codec.adapter().json_schema()["$defs"] | run["$defs"] | {"Run": run}
     digest = f"{crc32(json.dumps(sorted(shape(*item) for item in schemas.items())).encode()):08x}"
     assert digest == snapshot.SHAPE, f"set SHAPE in engine/journal/snapshot.py to {digest!r}"
 

@@ -1,8 +1,10 @@
 """An event as the text that a store holds, and back."""
 
+from functools import cache
+from typing import Annotated
 from zlib import crc32
 
-from pydantic import ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from ...states import events as ev
 from ...states.errors import explain
@@ -18,8 +20,19 @@ class NewerEvent(ValueError):
     """The event is whole, and holds something that this release does not know."""
 
 
+@cache
+def adapter() -> TypeAdapter[ev.Event]:
+    """Parses any event. It looks at `type` only, so a journal cannot name code to run."""
+    return TypeAdapter(Annotated[ev.AnyEvent, Field(discriminator="type")])
+
+
+def unset(event: ev.Event) -> set[str]:
+    """The fields to leave out. Only the event's own: further in, as in a limit, null has a meaning."""
+    return {name for name, value in event.__dict__.items() if value is None}
+
+
 def encode(event: ev.Event) -> str:
-    data = event.__pydantic_serializer__.to_json(event, exclude=ev.unset(event))
+    data = event.__pydantic_serializer__.to_json(event, exclude=unset(event))
     return (b'%s%s%08x"}' % (data[:-1], SUM, crc32(data))).decode()
 
 
@@ -35,7 +48,7 @@ def parse(body: str | bytes) -> ev.Event:
                 "it has changed since it was saved; restore it, or remove its `sum` field and reindex to accept it"
             )
     try:
-        event: ev.Event = ev.adapter().validator.validate_json(data)
+        event: ev.Event = adapter().validator.validate_json(data)
     except ValidationError as error:
         raise _why_unreadable(error, has_sum) from None
     return event

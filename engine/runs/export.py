@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from ...states import events as ev
 from ...states.errors import InvalidInput
+from ..journal.codec import unset
 from ..journal.reader import Pages, not_found, settled
 from ..redaction import masked_event
 from ..store import Store
@@ -34,7 +35,7 @@ def lines(store: Store, run_id: str, mask: Callable[[str], str] | None) -> Itera
     yield to_json({"stateloop": ev.FORMAT, "run": run_id}) + b"\n"
     for member in family:
         for seq, event in enumerate(Pages(store, member), 1):
-            data = event.model_dump(mode="json", exclude=ev.unset(event) | ({"traceback"} if mask else set()))
+            data = event.model_dump(mode="json", exclude=unset(event) | ({"traceback"} if mask else set()))
             masked = masked_event(data, mask) if mask else data
             total += 1
             redacted |= masked != data

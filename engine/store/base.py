@@ -54,7 +54,8 @@ class Store(ABC):
 
     def persist(self, work: Callable[[], T]) -> T:
         """Do work that is safe to repeat, outlasting a dropped connection or a restart of the database."""
-        deadline, wait = None, 0.0
+        deadline = None
+        wait = 0.0
         while True:
             try:
                 return work()

@@ -67,7 +67,8 @@ class Server:
         return execute(self._db, statements)
 
     def close(self) -> None:
-        db, self._db = self._db, None
+        db = self._db
+        self._db = None
         if db is None:
             return
         try:

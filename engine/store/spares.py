@@ -37,7 +37,8 @@ class Spares(Generic[T]):
     def put(self, spare: T) -> None:
         with self._lock:
             self._spares.append((time.monotonic(), spare))
-            was_watched, self._is_watched = self._is_watched, True
+            was_watched = self._is_watched
+            self._is_watched = True
         if not was_watched:
             _in_use().add(self)
             with suppress(RuntimeError):  # No thread can start while Python exits.

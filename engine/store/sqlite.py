@@ -259,7 +259,8 @@ class SqliteStore(_Sqlite):
 
     def appear(self, owner: str) -> None:
         """The process itself holds the sign, so that it neither outlasts the process nor ends with a keeper."""
-        held, file = self._presences(), self.beside("drivers") / owner
+        held = self._presences()
+        file = self.beside("drivers") / owner
         if owner not in held or not file.exists():
             self.disappear(owner)
             held[owner] = presence.Presence(file)
