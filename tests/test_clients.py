@@ -1,5 +1,6 @@
 """Every Claude client, through its real class on a mock transport."""
 
+import asyncio
 import base64
 import json
 import struct
@@ -121,3 +122,10 @@ def test_no_private_attribute_of_a_client_is_read(api, kind, streamed):
     agent = Agent(tools=[calculator], client=api.client(Watched))
     run = list(agent.stream("go"))[-1] if streamed else agent.run("go")
     assert (run.output, private) == ("42", [])
+
+
+def test_an_aiohttp_client_serves_one_event_loop_after_another(api):
+    api.always(lambda request: "ok")
+    agent = Agent(client=api.client(anthropic.AsyncAnthropic, http_client=anthropic.DefaultAioHttpClient()))
+    runs = [asyncio.run(agent.arun("go")), asyncio.run(agent.arun("go")), agent.run("go")]
+    assert [run.text or run.detail for run in runs] == ["ok"] * 3

@@ -12,7 +12,7 @@ from fake_api import Raw, sse
 from helpers import assert_replays, cli, contents
 from PIL import Image
 
-from stateloop import Agent, Limits, Runs, tool
+from stateloop import Agent, InvalidRecording, Limits, Runs, tool
 from stateloop.engine.model import error_codes as codes
 from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 
@@ -271,3 +271,11 @@ def test_a_run_that_did_not_fit_asks_again_when_it_is_resumed(make, api):
     again = agent.resume(run.id)
     assert (run.reason, again.output, again.messages[0]) == ("context", "Done", run.messages[0])
     assert_replays(agent, run.id)
+
+
+def test_an_export_whose_repair_would_break_the_history_is_refused(make):
+    make(call("fetch"), error_of("media_download_failed"), "Done", tools=fetching([URL])).run("go", run_id="r")
+    text = b"".join(Runs().export_lines("r")).decode()
+    Path("r.jsonl").write_text(text.replace('"2.content.0.content.0":', '"1.content":'), encoding="utf-8")
+    with pytest.raises(InvalidRecording, match="malformed"):
+        Runs(":memory:").load("r.jsonl")

@@ -65,6 +65,10 @@ def _unshared(value: T) -> T:
         return _changed(value, _state_of(httpcore2.ConnectionPool()))
     if isinstance(value, httpcore2.AsyncConnectionPool):
         return _changed(value, _state_of(httpcore2.AsyncConnectionPool()))
+    # The SDK's aiohttp transport opens its session on first use, unless it was given a function that does.
+    if isinstance(value, httpx2.AsyncBaseTransport) and hasattr(value, "get_client"):
+        session = getattr(value, "client", None)
+        return _changed(value, {"client": session if callable(session) else None})
     if isinstance(value, dict | HttpClient | httpx2.BaseTransport | httpx2.AsyncBaseTransport):
         changes = {name: new for name, old in _fields(value).items() if (new := _unshared(old)) is not old}
         if changes:

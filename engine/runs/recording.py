@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import IO, Any
@@ -118,6 +118,8 @@ class _Reader:
             fold.apply(self._runs[run_id], event)
         else:
             self._runs[run_id] = fold.begin(event)
+        if getattr(event, "repair", None):
+            _check_blocks(message["content"] for message in self._runs[run_id].messages)
         events.append(event)
 
     def _check_families(self) -> None:
@@ -137,7 +139,11 @@ def _check_content(event: ev.Event) -> None:
         check_shape(fields.pop("message"))
         check_shape({"content": event.kept})
     held: list[Content] = [fields[name] for name in ("prompt", "message", "content", "words") if fields.get(name)]
-    for content in (*held, *(fields.get("results") or {}).values()):
+    _check_blocks([*held, *(fields.get("results") or {}).values()])
+
+
+def _check_blocks(contents: Iterable[Content]) -> None:
+    for content in contents:
         for block in blocks_of(content):
             if not isinstance(block["text" if block["type"] == "text" else "type"], str):
                 raise ValueError("a content block is malformed")
