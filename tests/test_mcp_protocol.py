@@ -134,6 +134,23 @@ def test_parameters_are_renamed_there_and_back(mcp):
     assert mcp.calls == [("work", {"$filter": "a", "$top": 1, "_top": "b", "p" * 70: None})]
 
 
+@pytest.mark.parametrize("arguments", [{"_filter": "a", "$filter": "b"}, {"$filter": "b"}])
+def test_a_renamed_parameter_is_refused_under_the_servers_name_before_approval(mcp, arguments):
+    mcp.tools = [listed("work", properties={"$filter": STRING})]
+    with mcp_tools(mcp.url, approval=True) as tools:
+        run = run_with(tools, call("work", **arguments))
+    assert (run.state, mcp.calls) == ("finished", [])
+    assert "give it only as `_filter`" in told(run)
+
+
+def test_names_inside_a_parameter_reach_the_server_as_they_are(mcp):
+    mcp.tools = [listed("work", properties={"$filter": STRING, "inner": {"$ref": "#"}})]
+    inner = {"_filter": "a", "$filter": "b"}
+    with mcp_tools(mcp.url) as tools:
+        run_with(tools, call("work", inner=inner))
+    assert mcp.calls == [("work", {"inner": inner})]
+
+
 A = {"properties": {"a": STRING}, "required": ["a"]}
 B = {"properties": {"b": STRING}, "required": ["b"]}
 

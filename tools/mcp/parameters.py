@@ -37,6 +37,9 @@ class Parameters:
 
     def check(self, arguments: Json) -> Json:
         """Check the model's arguments against the server's whole schema, which may say more than the model's does."""
+        # Two names for one parameter would let a person approve or edit the one that is not sent.
+        if mapped := sorted(self._to_model.keys() & arguments):
+            raise ValueError(f"`{mapped[0]}` is the server's name; give it only as `{self._to_model[mapped[0]]}`")
         try:
             checked = self._check(self.for_server(arguments))
         except Unresolvable:  # Nothing is fetched, so only the server can judge.
