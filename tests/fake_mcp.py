@@ -137,7 +137,7 @@ class Handler(BaseHTTPRequestHandler):
             return Http(202)
         answer = server.answer(request["method"], request.get("params") or {})
         if isinstance(answer, Http):
-            return answer
+            return answer._replace(body=answer.body.replace("REQUEST_ID", json.dumps(request["id"])))
         message = json.dumps({"jsonrpc": "2.0", "id": request["id"]} | answer)
         if is_sse:
             server.streams[session].put(message)

@@ -208,6 +208,8 @@ def test_an_unusable_tool_is_reported_and_the_rest_work(mcp, caplog):
     [
         (error(-32603, "no such order", data={"id": 7}), '-32603: no such order {"id": 7}'),
         (error(-32000, "out of stock"), "out of stock"),
+        (error(-32602, "no receipt"), "no receipt"),
+        (Http(503, "busy"), "HTTP 503"),
         (Http(401, "session timed out"), "HTTP 401 Unauthorized. session timed out"),
         (Http(429, "slow down", {"Retry-After": "7"}), "HTTP 429 Too Many Requests (Retry-After: 7). slow down"),
         (Http(500, json.dumps({"jsonrpc": "2.0", "id": None} | error(-32603, "disk full")), JSON), "disk full"),
@@ -220,6 +222,7 @@ def test_a_definite_error_says_why_and_keeps_the_session(mcp, url, answer, words
         run = run_with(tools, call("work"), call("work"))
     assert (run.state, results(run)[0]["is_error"], told(run, 1), mcp.opened) == ("finished", True, "done", 1)
     assert words in told(run)
+    assert "NotRun" not in told(run)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +230,8 @@ def test_a_definite_error_says_why_and_keeps_the_session(mcp, url, answer, words
     [
         [HANG_UP],
         [Http(504)],
+        [Http(408)],
+        [Http(503, "upstream connect error or disconnect/reset before headers")],
         [Http(202)],
         [Http(200, "<html>", {"Content-Type": "text/html"})],
         [Http(200, '{"cut', JSON)],
@@ -268,8 +273,27 @@ def test_a_call_under_way_outlives_the_end_of_its_session(mcp):
         assert (told(run_with(tools)), len(mcp.calls), mcp.opened) == ("slow", 2, 2)
 
 
+NO_RECEIPT = Http(404, '{"jsonrpc": "2.0", "id": REQUEST_ID, "error": {"code": -32602, "message": "No receipt"}}', JSON)
+
+
+@pytest.mark.parametrize("url", ["url", "sse_url"])
+@pytest.mark.parametrize("answer", [NO_RECEIPT, Http(404), Http(400, "Invalid session at the checkout")])
+def test_a_handlers_own_refusal_is_not_taken_for_an_expired_session(mcp, url, answer):
+    mcp.answers = [answer]
+    with mcp_tools(getattr(mcp, url)) as tools:
+        assert f"HTTP {answer.status}" in told(run_with(tools))
+        assert (told(run_with(tools)), len(mcp.calls), mcp.opened) == ("done", 2, 1)
+
+
+def test_a_session_that_ends_with_a_handlers_refusal_leaves_a_doubt(mcp):
+    mcp.answers = [lambda: mcp.forget_sessions() or NO_RECEIPT]
+    with mcp_tools(mcp.url) as tools:
+        assert (run_with(tools).reason, len(mcp.calls)) == ("in-doubt", 1)
+        assert told(run_with(tools)) == "done"
+
+
 def test_a_server_that_ends_every_session_is_not_tried_for_ever(mcp):
-    mcp.answers = [Http(404)] * 5
+    mcp.answers = [lambda: mcp.forget_sessions() or Http(404)] * 5
     with mcp_tools(mcp.url) as tools:
         assert ("HTTP 404" in told(run_with(tools)), len(mcp.calls)) == (True, 2)
 

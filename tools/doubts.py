@@ -33,7 +33,7 @@ VAGUE = re.compile(
 # The same, where a library has kept nothing of an error but its words.
 VAGUE_WORDS = re.compile(
     r"timed out|deadline.exceeded|lost connection|connection (was )?(lost|reset|closed|aborted)"
-    r"|(read|write)timeout|disconnected without|too many (502|504|524) error",
+    r"|(read|write)timeout|disconnected without|disconnect/reset|too many (502|504|524) error",
     re.IGNORECASE,
 )
 # A proxy's word that the service behind it did not answer.

@@ -14,22 +14,28 @@ from ..values import describe_error
 from .exchanges import Exchange
 from .secrets import Secrets
 
-# JSON-RPC's codes for a request that was turned down before it ran.
-NOT_RUN = (-32700, -32600, -32601, -32602)
+# A timeout, or a proxy's word that the server's answer was lost.
+DOUBTFUL_STATUSES = (*GATEWAY_STATUSES, 408, 520)
+# These are about the caller, so words such as "session timed out" in them say nothing of the call.
+DECLINED_STATUSES = (401, 403, 429)
 # The library makes these up when it gets no answer that it can read, and they look like the server's own errors.
 NO_ANSWER = ("server answered a request with 202", "Unexpected content type", "Failed to parse", "SSE stream failed")
 NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 # The specification asks for 404, but servers built from the TypeScript examples answer 400 with such words.
-UNKNOWN_SESSION = re.compile(r"(no valid|invalid|unknown|expired) session|session not found|not initialized", re.I)
+UNKNOWN_SESSION = re.compile(r"session|not initialized", re.I)
 SIGN_IN = " Give a valid token in the server's `headers`; OAuth sign-in is not supported."
 
 
 class NotRun(ConnectionRefusedError):
-    """The server did not take the request. As a refused connection it is no doubt, whatever its words."""
+    """The request certainly reached no handler. As a refused connection it is no doubt, whatever its words."""
 
 
-def session_has_ended(exchange: Exchange) -> bool:
-    """Whether the server turned the request away because it no longer knows the session."""
+class Declined(ErrorResult, ConnectionRefusedError):
+    """An error result that is no doubt, whatever its words. It makes no claim about what ran."""
+
+
+def may_mean_unknown_session(exchange: Exchange) -> bool:
+    """Whether this is how a server turns away a session that has ended. A handler can answer the same."""
     says_so = exchange.status == 404 or (exchange.status == 400 and bool(UNKNOWN_SESSION.search(exchange.refusal)))
     return exchange.had_session and says_so
 
@@ -37,11 +43,11 @@ def session_has_ended(exchange: Exchange) -> bool:
 def explain_call(error: Exception, exchange: Exchange, secrets: Secrets) -> Exception:
     """The exception for a tool to raise. It has no chain, which could quote a secret."""
     why = secrets.hide_all(describe(error, exchange))
-    if exchange.status in GATEWAY_STATUSES:
+    if exchange.status in DOUBTFUL_STATUSES:
         return OutcomeUnknown(f"the MCP server gave no result ({why})")
     if exchange.status and exchange.refusal:
-        is_turned_away = exchange.status < 500 or exchange.status == 503
-        return (NotRun if is_turned_away else ErrorResult)(f"The MCP server answered {why}")
+        kind = Declined if exchange.status in DECLINED_STATUSES else ErrorResult
+        return kind(f"The MCP server answered {why}")
     if exchange.status is None and isinstance(error.__cause__, NEVER_CONNECTED):
         return NotRun(f"The MCP server could not be reached. {why}")
     if isinstance(error, ValidationError):
@@ -51,8 +57,7 @@ def explain_call(error: Exception, exchange: Exchange, secrets: Secrets) -> Exce
         return ErrorResult("The MCP server kept asking for more input, and never finished the call.")
     if isinstance(error, MCPError) and _is_the_servers_own(error):
         data = "" if error.data is None else f" {json.dumps(error.data, ensure_ascii=False)}"
-        said = secrets.hide(f"The MCP server answered with error {error.code}: {error.message}{data}")
-        return NotRun(said) if error.code in NOT_RUN else ErrorResult(said)
+        return ErrorResult(secrets.hide(f"The MCP server answered with error {error.code}: {error.message}{data}"))
     return OutcomeUnknown(f"the MCP server gave no result ({why})")
 
 

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import mcp_types
 from mcp import Client, ConnectionClosedError, MCPError
 
 from ..blocks import Block
-from ..definition import ErrorResult
+from ..definition import ErrorResult, OutcomeUnknown
 from ..schemas import Json
 from . import exchanges
 from .connection import CONNECT_SECONDS, Connection
 from .entries import Endpoint, Server
 from .exchanges import Exchange
-from .failures import NotRun, explain_call, session_has_ended
+from .failures import NotRun, explain_call, may_mean_unknown_session
 from .results import text_block, to_blocks
 
 T = TypeVar("T")
@@ -102,16 +103,26 @@ class Session:
                     return await send(client)
                 except Exception as error:
                     failure = error
+            if may_mean_unknown_session(exchange):
+                raise await self._judge_session(failure, exchange, connection)
             raise self._judge(failure, exchange, connection)
+
+    async def _judge_session(self, error: Exception, exchange: Exchange, connection: Connection) -> Exception:
+        """A ping reaches no tool. If it gets the very same refusal, that came from before any handler."""
+        explained = explain_call(error, exchange, self._server.secrets)
+        ping = await _ping(await connection.client())
+        if ping.was_posted and not may_mean_unknown_session(ping):
+            return explained
+        connection.retire()
+        if ping.refusal == exchange.refusal:
+            return _ConnectionOver(str(explained))
+        return OutcomeUnknown(f"the session has ended, perhaps after the call ran. {explained}")
 
     def _judge(self, error: Exception, exchange: Exchange, connection: Connection) -> Exception:
         """Retires the connection if the failure shows that it is over, and says what the caller is to be told."""
         explained = explain_call(error, exchange, self._server.secrets)
         address = connection.address
         was_cut = isinstance(error, ConnectionClosedError)
-        if session_has_ended(exchange):
-            connection.retire()
-            return _ConnectionOver(str(explained))
         if was_cut and isinstance(address, Endpoint) and not exchange.was_posted:
             exchange.is_withdrawn = True
             connection.retire()
@@ -120,6 +131,15 @@ class Session:
         if was_cut and (not isinstance(address, Endpoint) or address.is_sse):
             connection.retire()
         return explained
+
+
+async def _ping(client: Client) -> Exchange:
+    """What HTTP saw of a ping in the client's session."""
+    exchange = Exchange()
+    exchanges.current.set(exchange)
+    with exchange.waiting, suppress(Exception):
+        await client.session.send_request(mcp_types.PingRequest(), mcp_types.EmptyResult)
+    return exchange
 
 
 async def _all_pages(client: Client) -> list[mcp_types.Tool]:
