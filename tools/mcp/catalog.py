@@ -20,6 +20,10 @@ from .session import Session
 log = logging.getLogger("stateloop")
 
 MAX_REASON_CHARS = 1_000
+SECRET_IN_SCHEMA = (
+    "The MCP tool %r has a secret in a name or a value that calls depend on, so it is sent and saved as it is. "
+    "Change the secret, or leave the tool out with `only`."
+)
 
 
 class Link:
@@ -69,6 +73,8 @@ class Catalog:
             if offer.name in made:
                 raise InvalidTool(f"Two MCP tools are named {offer.name!r}. Give one's server another `prefix`.")
             if parameters := self._parameters(offer, is_asked_for=offer in asked_for):
+                if link.server.secrets.are_in([offer.name, offer.schema]):
+                    log.warning(SECRET_IN_SCHEMA, link.server.secrets.hide(offer.name))
                 made[offer.name] = _tool(
                     link,
                     offer,

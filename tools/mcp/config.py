@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...states.errors import InvalidTool
 from .entries import Program, Server, read_entry, read_text, split_command
+from .secrets import Secrets
 from .variables import Variables
 
 EDITOR_FOLDERS = (".vscode", ".cursor")
@@ -25,7 +26,9 @@ def read_servers(source: object) -> list[Server]:
         source = split_command(source)
     if isinstance(source, list | tuple) and source:
         command, *args = map(str, source)
-        return [Server(Program(command, args))]
+        secrets = Secrets()
+        secrets.add_arguments(args)
+        return [Server(Program(command, args), secrets)]
     if not isinstance(source, Mapping):
         return [Server(source)]
     if source.keys() & SECTIONS:

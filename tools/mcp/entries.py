@@ -123,6 +123,7 @@ def _program(entry: Entry, variables: Variables) -> Program:
     # Cursor takes a whole command line here, and Windows puts quotes round a path that is copied.
     if command.startswith('"') or (not args and not is_one_path):
         command, *args = [*split_command(command), *args]
+    variables.secrets.add_arguments(args)
     return Program(command, args, variables.own, cwd)
 
 

@@ -34,7 +34,8 @@ def offers_in(listing: "Listing", server: "Server", prefix: str) -> list[Offer]:
     offers: dict[str, Offer] = {}
     for own_name, description, schema, problem in _listed(listing):
         name = tool_name(prefix + server.prefix + own_name)
-        offer = Offer(own_name, name, server.secrets.hide(description), server.secrets.hide_in(schema), problem)
+        shown = server.secrets.hide_in_schema(schema)
+        offer = Offer(own_name, name, server.secrets.hide(description), shown, problem)
         offers.setdefault(own_name, offer)
     return list(offers.values())
 

@@ -1,17 +1,21 @@
 """Keeping what was given to a server in confidence out of the journal and out of messages."""
 
+import json
 import re
-from urllib.parse import parse_qsl, quote, unquote
+from collections.abc import Sequence
+from itertools import pairwise
+from urllib.parse import quote, unquote
 
 from ..schemas import Json
+from .credentials import candidates, is_setting, is_word
+from .dialects import map_schemas
 
-SECRET_NAME = re.compile(
-    r"(key|token|secret|password|passwd|cookie|credentials?|signature|auth|authorization|\bpat|_pat|_pass)$", re.I
-)
-URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
 # Anything shorter is as likely to be an ordinary word or number.
 MIN_SECRET_CHARS = 8
 MIN_VALUE_CHARS = 4
+# The parts of a schema that no call is checked against.
+PROSE = ("description", "title", "$comment")
+SAMPLES = ("default", "examples", "example")
 
 
 class Secrets:
@@ -22,8 +26,12 @@ class Secrets:
         self._from_environment: dict[str, str] = {}
 
     def add(self, name: str, value: str) -> None:
-        """A value that is known to be a secret."""
-        self._secrets = _spellings(name, value, MIN_SECRET_CHARS) | self._secrets
+        """A value that is given as a secret. Hiding an ordinary word would only garble results."""
+        value = value.strip()
+        if is_setting(name, value):
+            return
+        if not is_word(value):
+            self._secrets = _spellings(name, value, MIN_SECRET_CHARS) | self._secrets
         self.add_from_environment(name, value)
 
     def add_from_environment(self, name: str, value: str) -> None:
@@ -31,30 +39,33 @@ class Secrets:
         self._from_environment = _spellings(name, value, MIN_VALUE_CHARS) | self._from_environment
 
     def add_if_secret(self, name: str, value: str) -> None:
-        """Judge a variable or header by its name, and look in its value for the secrets of a URL."""
-        if SECRET_NAME.search(name):
-            self.add(name, re.sub(r"(?i)^(bearer|basic|token) ", "", value))
-        for password in URL_PASSWORD.findall(value):
-            self.add("password", password)
-        for key, item in parse_qsl(value.partition("?")[2]):
-            if SECRET_NAME.search(key):
-                self.add(key, item)
+        """Judge a variable or header by its name, and look for secrets inside its value."""
+        for key, item in candidates(name, value):
+            self.add(key, item)
+
+    def add_arguments(self, arguments: Sequence[str]) -> None:
+        """The same for a command line, where an option names the word after it."""
+        for before, word in pairwise(["", *arguments]):
+            is_named = re.fullmatch(r"-[\w-]+", before) and not word.startswith("--")
+            self.add_if_secret(before if is_named else "", word)
 
     def hide(self, text: str) -> str:
         """A server's own words, without the secrets."""
         return _replaced(text, self._secrets)
 
-    def hide_in(self, data: Json) -> Json:
-        """The same for all the text in some JSON, such as a schema whose default is a key."""
+    def are_in(self, data: object) -> bool:
+        """Whether some JSON holds a secret anywhere."""
+        text = json.dumps(data)
+        return self.hide(text) != text
 
-        def visit(value: object) -> object:
-            if isinstance(value, list):
-                return [visit(item) for item in value]
-            if isinstance(value, dict):
-                return self.hide_in(value)
-            return self.hide(value) if isinstance(value, str) else value
+    def hide_in_schema(self, schema: Json) -> Json:
+        """It allows the same calls. A default that holds a secret is left out, since the model would send a mask."""
 
-        return {key: visit(value) for key, value in data.items()} if self._secrets else data
+        def change(node: Json) -> Json:
+            kept = {key: value for key, value in node.items() if not (key in SAMPLES and self.are_in(value))}
+            return kept | {key: self.hide(node[key]) for key in PROSE if isinstance(node.get(key), str)}
+
+        return map_schemas(schema, change) if self.are_in(schema) else schema
 
     def hide_all(self, text: str) -> str:
         """A message about the connection, without anything that came from the environment."""
@@ -63,12 +74,21 @@ class Secrets:
 
 def _spellings(name: str, value: str, shortest: int) -> dict[str, str]:
     value = value.strip()
-    spellings = (value, quote(value, safe=""), unquote(value), repr(value)[1:-1])
-    return dict.fromkeys(spellings, name) if len(value) >= shortest else {}
+    return dict.fromkeys((value, unquote(value)), name) if len(value) >= shortest else {}
 
 
 def _replaced(text: str, names: dict[str, str]) -> str:
     if not names:
         return text
     longest_first = sorted(names, key=len, reverse=True)
-    return re.sub("|".join(map(re.escape, longest_first)), lambda found: f"${{{names[found[0]]}}}", text)
+    pattern = "|".join(f"({''.join(map(_however_escaped, value))})" for value in longest_first)
+    return re.sub(pattern, lambda found: f"${{{names[longest_first[(found.lastindex or 1) - 1]]}}}", text)
+
+
+def _however_escaped(char: str) -> str:
+    """A pattern for it as it is, in a URL, or in JSON, even JSON in JSON. Encoders differ in what they escape."""
+    if char.isascii() and char.isalnum():
+        return char
+    forms = (char, json.dumps(char)[1:-1], f"\\u{ord(char):04x}", quote(char, safe="", errors="replace"))
+    patterns = (re.escape(form).replace(r"\\u", r"\\{1,2}u") for form in dict.fromkeys(forms))
+    return rf"\\{{0,3}}(?i:{'|'.join(patterns)})"

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...states.errors import InvalidTool
-from .secrets import SECRET_NAME, Secrets
+from .credentials import SECRET_NAME
+from .secrets import Secrets
 
 VARIABLE = re.compile(
     r"\$\{(?:"
@@ -74,6 +75,7 @@ class Variables:
         """VS Code would ask a person. A worker has nobody to ask."""
         name = "MCP_INPUT_" + re.sub(r"\W", "_", input_id).upper()
         if name in os.environ:
+            self.secrets.add_from_environment(name, os.environ[name])
             self.secrets.add(name, os.environ[name])
             return os.environ[name]
         if input_id in self.input_defaults:
