@@ -147,6 +147,23 @@ def test_a_client_tool_takes_a_function_and_a_predicate():
     assert run.pending[0].input == {"command": "rm a"}
 
 
+def test_a_client_tools_arguments_are_checked_against_its_signature():
+    def shell(command: str = ""):
+        return "ran"
+
+    bash = Tool(BASH, shell, approval=lambda command: "rm " in command)
+    model = ScriptedModel([call("bash", command=["rm x"]), "ok"])
+    assert "Invalid arguments for bash" in contents(Agent(tools=[bash], client=model, store=":memory:").run("go"))[0]
+
+
+def test_a_client_tools_arguments_are_decoded_and_the_rest_passed_on():
+    def edit(view_range: list[int] | None = None, **rest): ...
+
+    editor = Tool({"type": "text_editor_20250728", "name": "str_replace_based_edit_tool"}, edit)
+    for made in (editor, tool(editor, idempotent=True)):
+        assert made.validate({"view_range": "[1,2]", "file_text": "[1]"}) == {"view_range": [1, 2], "file_text": "[1]"}
+
+
 def test_hundreds_of_deferred_tools_work_with_tool_search(make, api):
     def stock(number: int, item: str):
         return f"{item} in shop {number}"

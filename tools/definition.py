@@ -112,16 +112,17 @@ class Tool(Generic[P, R]):
             if defer_loading is not None and defer_loading != self.defer_loading:
                 self.definition["defer_loading"] = defer_loading
             api_tools.check_deferral(self.definition)
-            # The API knows the schemas of its own client tools, such as bash and memory.
-            builtin = not api_tools.is_custom(definition)
-            schema = self.definition.get("input_schema", {"type": "object"} if builtin else None)
+            schema: Any = self.definition.get("input_schema")
+            # The API keeps the schemas of its own client tools, such as bash, so the signature stands in.
+            if schema is None and not api_tools.is_custom(definition):
+                schema, _validate = schemas.for_client_tool(function, _offered(function))
             schemas.check_for_api(schema)
             if self.definition.get("strict"):
                 schemas.refuse_recursion(schema)
             self._schema: Json = schema
             self._validate = _validate or schemas.from_schema(schema)
             self._read_signature(schema, hand_written=_validate is None)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, PydanticUserError) as error:
             raise InvalidTool(f"Tool {name!r} cannot be used: {error}.") from None
 
     def _read_signature(self, schema: Json, hand_written: bool) -> None:
@@ -203,6 +204,11 @@ class Tool(Generic[P, R]):
         return f"<Tool {self.name}>"
 
 
+def _offered(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The parameters that are the model's to fill."""
+    return [p for p in schemas.parameters(function) if not _is_context(function, p)]
+
+
 def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
     if isinstance(parameter.annotation, str) and "ToolContext" in parameter.annotation:
         return True  # Its type argument may be a class that cannot be looked up from here.
@@ -241,8 +247,7 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
             definition = function.to_dict()
             function = _sdk_caller(function)
         elif callable(function):
-            offered = [p for p in schemas.parameters(function) if not _is_context(function, p)]
-            definition, validate = schemas.from_signature(function, offered)
+            definition, validate = schemas.from_signature(function, _offered(function))
         elif hasattr(function, "as_tool"):
             raise ValueError("it is an agent; pass its as_tool()")
         else:

@@ -91,6 +91,22 @@ def from_signature(function: Callable[..., Any], offered: list[inspect.Parameter
     return {"description": description, "input_schema": schema}, _validator(model, by_field, set(hidden.values()))
 
 
+def for_client_tool(function: Callable[..., Any], offered: list[inspect.Parameter]) -> tuple[Json, Validator]:
+    """The schema and validator for a tool whose definition has no schema. `**kwargs` gets the rest as it was sent."""
+    named = [p for p in offered if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    definition, validator = from_signature(function, named)
+    schema = definition["input_schema"]
+    if not any(p.kind is p.VAR_KEYWORD for p in offered):
+        return schema, validator
+    known = {*schema["properties"], *(p.name for p in named)}
+
+    def validate(arguments: Any) -> Json:
+        rest = {name: value for name, value in arguments.items() if name not in known}
+        return rest | validator.check({name: value for name, value in arguments.items() if name in known})
+
+    return schema, validator._replace(check=validate)
+
+
 def _docstring_of(function: Callable[..., Any]) -> str:
     """A callable object is described by its `__call__`, or else by its class."""
     while isinstance(function, functools.partial):
