@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from stateloop import Agent
+from stateloop import Agent, InvalidTool
 from stateloop.testing import ScriptedModel, call
 from stateloop.tools import file_tools
 
@@ -129,3 +129,24 @@ def test_images_and_pdfs_come_as_blocks_and_other_binaries_are_named():
     assert [block["type"] for (block,) in media] == ["image"] * 6 + ["document"]
     assert "a.db is binary (application/x-sqlite3)" in database
     assert "a.bmp is not text" in tools[2]("x")
+
+
+def test_a_search_says_which_encodings_it_guessed():
+    *_, search = tools_on({"a.csv": CSV.encode("cp1252"), "b.csv": CSV})
+    assert search("£").endswith("only ASCII is sure to match: a.csv as Windows-1252]")
+
+
+def test_known_encodings_narrow_the_guess():
+    log = "Shipped to Zürich\n".encode() * 50 + b"Jos\xe9\n"
+    tools_on({"uk.csv": "coat,£80\n".encode("cp1252"), "log": log, "wide": CSV.encode("utf-16"), "plain": "a"})
+    read, *_ = file_tools("root", encodings=["cp1252"])
+    assert (read("uk.csv")[:8], read("wide"), read("plain")) == ("coat,£80", CSV, "a")
+    read, *_ = file_tools("root", encodings=["utf-8"])
+    assert read("log").endswith("Zürich\nJos\ufffd\n")
+    with pytest.raises(InvalidTool, match="`encodings`"):
+        file_tools("root", encodings=["klingon"])
+
+
+def test_a_name_is_found_however_its_accents_were_saved():
+    read, *_ = tools_on({"e\u0301t\xe9/cafe\u0301.txt": "found"})
+    assert read("\xe9t\xe9/caf\xe9.txt") == "found"

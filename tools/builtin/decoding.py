@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..blocks import Block
@@ -15,6 +16,7 @@ BLOCK_TYPES = {
     "image/tiff": "image",
     "image/webp": "image",
 }
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # A terminal's bell, backspace and colours would make a log pass for binary data.
 TERMINAL_CODES = bytes.maketrans(b"\a\b\x1b", b"   ")
 
@@ -27,11 +29,14 @@ class Text:
     encoding: str
 
     @property
+    def is_guess(self) -> bool:
+        """Only Unicode's own encodings can be told for certain."""
+        return not (self.text.isascii() or self.encoding.lower().startswith("utf"))
+
+    @property
     def caveat(self) -> str:
-        """A line to put after the text. Only Unicode's own encodings can be told for certain."""
-        if self.text.isascii() or self.encoding.lower().startswith("utf"):
-            return ""
-        return f"\n[not Unicode; read as {self.encoding}, which is a guess]"
+        """A line to put after the text."""
+        return f"\n[not Unicode; read as {self.encoding}, which is a guess]" if self.is_guess else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +54,18 @@ class Binary:
         return {"type": BLOCK_TYPES[self.media_type], "source": source}
 
 
-def decode(data: bytes) -> Text | Binary:
-    """Tell what the bytes are from the bytes alone, since names and declared types are often wrong."""
+def decode(data: bytes, encodings: Sequence[str] = ()) -> Text | Binary:
+    """Tell what the bytes are from the bytes alone, since names and declared types are often wrong.
+
+    `encodings` are the only ones to consider besides Unicode's. The first is for text that fits none.
+    """
     import chardet
 
     found = chardet.detect(
         data.translate(TERMINAL_CODES),
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        encoding_era=chardet.EncodingEra.ALL if encodings else chardet.EncodingEra.MODERN_WEB,
+        include_encodings=[*encodings, *UNICODE] if encodings else None,
+        no_match_encoding=encodings[0] if encodings else "cp1252",
         max_bytes=len(data) + 1,
         prefer_superset=True,
     )

@@ -1,11 +1,13 @@
 """Read-only file tools, confined to one folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
+from unicodedata import normalize
 
 from pydantic import Field
 
@@ -33,6 +35,7 @@ class _Gaps:
 
     ignored: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
+    guessed: list[str] = field(default_factory=list)
     stopped_at: str = ""
 
     def notes(self) -> Iterator[str]:
@@ -42,6 +45,8 @@ class _Gaps:
             yield f"[left out by .gitignore: {_first_few(self.ignored)}; give one as the path to look in it]"
         if self.unread:
             yield f"[not read: {_first_few(self.unread)}]"
+        if self.guessed:
+            yield f"[read under a guessed encoding, so only ASCII is sure to match: {_first_few(self.guessed)}]"
 
 
 def _first_few(items: list[str]) -> str:
@@ -56,10 +61,24 @@ def _page(lines: Iterator[str], offset: int, size: int, what: str) -> list[str]:
     return found or [f"There are no more {what}." if offset else f"There are no {what}."]
 
 
+def _as_saved(root: Path, path: str) -> Path:
+    """An accent can be saved as part of its letter or after it, and nobody can see which. An exact name wins."""
+    found = root
+    for name in Path(path).parts:
+        folder = found
+        found = folder / name
+        if not os.path.lexists(found):
+            with suppress(OSError):
+                alike = (other for other in folder.iterdir() if normalize("NFC", other.name) == normalize("NFC", name))
+                found = min(alike, default=found)
+    return found
+
+
 class _Folder:
-    def __init__(self, root: Path, hidden: bool) -> None:
+    def __init__(self, root: Path, hidden: bool, encodings: Sequence[str]) -> None:
         self._root = root
         self._hidden = hidden
+        self._encodings = encodings
 
     def read_file(self, path: str, offset: Offset = 0) -> str | list[Block]:
         """Read a text file, an image or a PDF. Long text comes in parts, each naming the offset of the next.
@@ -116,7 +135,7 @@ class _Folder:
         return self._hidden or not any(part.startswith(".") for part in real.relative_to(self._root).parts)
 
     def _find(self, path: str) -> Path:
-        target = Path(os.path.realpath(self._root / path))
+        target = Path(os.path.realpath(_as_saved(self._root, path)))
         if not self._allowed(target):
             raise PermissionError(f"{path} is hidden or outside the folder")
         if not target.exists():
@@ -175,9 +194,11 @@ class _Folder:
                 continue
             if isinstance(content, Binary):
                 gaps.unread.append(f"{name} is not text")
-            else:
-                read += len(content.text)
-                yield name, content.text
+                continue
+            if content.is_guess:
+                gaps.guessed.append(f"{name} as {content.encoding}")
+            read += len(content.text)
+            yield name, content.text
 
     def _content(self, file: Path) -> Text | Binary:
         name = self._name(file)
@@ -189,15 +210,25 @@ class _Folder:
         size = file.stat().st_size
         if size > MAX_FILE_BYTES:
             raise ValueError(f"{name} is over {MAX_FILE_BYTES // 10**6} MB")
-        return decode(file.read_bytes() if size else b"")
+        return decode(file.read_bytes() if size else b"", self._encodings)
 
 
-def file_tools(root: str | os.PathLike[str], *, hidden: bool = False) -> list[Tool[..., Any]]:
-    """`read_file`, `list_files` and `search_files` for one folder. `hidden` lets dot files be seen."""
+def file_tools(
+    root: str | os.PathLike[str], *, hidden: bool = False, encodings: Sequence[str] = ()
+) -> list[Tool[..., Any]]:
+    """`read_file`, `list_files` and `search_files` for one folder.
+
+    `hidden` lets dot files be seen. `encodings` are the only ones, besides Unicode's, that text is taken to be in.
+    """
     top = Path(root).expanduser().resolve()
     if not top.is_dir():
         raise InvalidTool(f"The file tools need a folder, and {os.fspath(root)!r} is not one.")
-    folder = _Folder(top, hidden)
+    try:
+        if encodings:
+            decode(b"", encodings)
+    except ValueError as error:
+        raise InvalidTool(f'The file tools need `encodings` to be a list such as ["cp1252"]: {error}.') from None
+    folder = _Folder(top, hidden, encodings)
     return [
         tool(folder.read_file, idempotent=True),
         tool(folder.list_files, idempotent=True),
