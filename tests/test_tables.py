@@ -113,6 +113,11 @@ def test_any_array_or_table_arrives_whole(value, data):
             {"shape": [1, 2], "columns": ["row", "column", "value"], "rows": [[0, 1, 7]]},
         ),
         (collections.namedtuple("Row", "city heat")("Oslo", 3), {"city": "Oslo", "heat": 3}),
+        (pl.Series([999, None]).cast(pl.Duration("ns")), ["PT0.000000999S", None]),
+        (pl.Series([[1], None]).cast(pl.List(pl.Datetime("ns"))), [["1970-01-01T00:00:00.000000001"], None]),
+        (pl.Series([{"t": 1}, None]).cast(pl.Struct({"t": pl.Time})), [{"t": "00:00:00.000000001"}, None]),
+        (pd.DataFrame({"b": [b"\xff", b"ok"]}), {"columns": ["b"], "rows": [["[bytes in base64: /w==]"], ["ok"]]}),
+        (pd.DataFrame({"g": ["a"]}).groupby("g"), [["a", {"columns": ["g"], "rows": [["a"]]}]]),
         ({1: "number", "1": "text"}, {"1": "number", "1 (key 2)": "text"}),
     ],
     ids=lambda value: type(value).__name__,
@@ -130,6 +135,7 @@ def test_database_rows_keep_their_column_names():
     with closing(sqlite3.connect(":memory:")) as database:
         database.row_factory = sqlite3.Row
         assert sent(database.execute("select 1 as n")) == [{"n": 1}]
+        assert sent(database.execute("select 1 id, 2 id, 3 ID")) == [{"id": 1, "id (key 2)": 2, "ID": 3}]
 
 
 def test_a_query_that_has_not_run_is_not_passed_off_as_its_rows():

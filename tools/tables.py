@@ -3,11 +3,14 @@
 Libraries are known by name and by their methods, so that none is imported.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 LAZY_LIBRARIES = {"polars", "dask", "pyspark", "duckdb", "_duckdb", "ibis"}
 RUNS_A_QUERY = ("collect", "compute", "fetchall", "execute")
+# In the name of a Polars type.
+HAS_NANOSECONDS = re.compile(r"time_unit='ns'|\bTime\b")
 
 
 def unpacked(value: Any) -> Any:
@@ -26,7 +29,23 @@ def unpacked(value: Any) -> Any:
         return _from_sparse(value.tocoo())
     if libraries & LAZY_LIBRARIES and any(hasattr(kind, method) for method in RUNS_A_QUERY):
         raise ValueError(f"a {kind.__name__} is a query that has not been run; return its rows")
+    if "polars" in libraries and hasattr(kind, "get_columns"):
+        return _table(value.columns, zip(*map(_polars_cells, value.get_columns()), strict=True))
+    if "polars" in libraries and hasattr(kind, "to_frame"):
+        return unpacked(value.to_frame()) if value.name else _polars_cells(value)
+    if "sqlite3" in libraries and hasattr(kind, "keys"):
+        return with_distinct_keys(zip(value.keys(), value, strict=True))
     return _by_methods(value)
+
+
+def with_distinct_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A name that is taken gets its position added, so that no value overwrites another."""
+    found: dict[str, Any] = {}
+    for position, (name, item) in enumerate(pairs, 1):
+        while name in found:
+            name += f" (key {position})"
+        found[name] = item
+    return found
 
 
 def _table(columns: Iterable[Any], rows: Iterable[Iterable[Any]]) -> dict[str, list[Any]]:
@@ -35,7 +54,7 @@ def _table(columns: Iterable[Any], rows: Iterable[Iterable[Any]]) -> dict[str, l
 
 
 def _by_methods(value: Any) -> Any:
-    """Polars, tensors, `array.array` and whatever follows their conventions."""
+    """Tensors, `array.array` and whatever follows their conventions or those of Polars."""
     kind = type(value)
     if hasattr(kind, "iter_rows") and hasattr(kind, "to_dicts"):
         return _table(value.columns, value.iter_rows())
@@ -46,6 +65,22 @@ def _by_methods(value: Any) -> Any:
     if hasattr(kind, "__array__"):
         return unpacked(value.__array__())
     return value
+
+
+def _polars_cells(series: Any) -> Any:
+    """Python's own times stop at microseconds, so Polars spells out the finer ones."""
+    dtype = series.dtype
+    if not HAS_NANOSECONDS.search(str(dtype)):
+        return series.to_list()
+    if dtype.is_temporal():
+        return series.dt.to_string("iso:strict").to_list()
+    if hasattr(dtype, "fields"):
+        names = series.struct.fields
+        rows = zip(series.is_null(), *(_polars_cells(series.struct.field(name)) for name in names), strict=True)
+        return [None if is_null else dict(zip(names, row, strict=True)) for is_null, *row in rows]
+    if dtype.is_nested():
+        return [None if inner is None else _polars_cells(inner) for inner in series]
+    return series.to_list()
 
 
 def _from_pandas(value: Any) -> Any:

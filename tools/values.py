@@ -1,5 +1,6 @@
 """The one encoder: any Python value to strict JSON data, so that live and resumed runs see the same thing."""
 
+import base64
 import inspect
 import math
 import re
@@ -11,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
-from .tables import unpacked
+from .tables import unpacked, with_distinct_keys
 
 MAX_DEPTH = 64
 MAX_INT_BITS = 13_000  # Python and pydantic both refuse to read integers past 4,300 digits.
@@ -44,7 +45,10 @@ def plain(value: Any, depth: int = 0) -> Any:
             key if type(key) is str and key.isascii() else _key(key): plain(item, depth + 1)
             for key, item in value.items()
         }
-        return copy if len(copy) == len(value) else _with_distinct_keys(value, depth)
+        if len(copy) == len(value):
+            return copy
+        # Keys such as `1` and `"1"` are the same in JSON.
+        return with_distinct_keys((_key(key), plain(item, depth + 1)) for key, item in value.items())
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return plain(value._asdict(), depth)
     if isinstance(value, list | tuple):
@@ -57,17 +61,6 @@ def _key(key: Any) -> str:
     return simple if isinstance(simple, str) else to_json(simple).decode()
 
 
-def _with_distinct_keys(mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
-    """Keys such as `1` and `"1"` are the same in JSON, and one would overwrite the other."""
-    copy: dict[str, Any] = {}
-    for position, (key, item) in enumerate(mapping.items(), 1):
-        name = _key(key)
-        while name in copy:
-            name += f" (key {position})"
-        copy[name] = plain(item, depth + 1)
-    return copy
-
-
 def listed(items: Iterable[Any]) -> list[Any]:
     """Raises `ValueError` if they seem never to end."""
     found = list(islice(items, MAX_YIELDED + 1))
@@ -77,6 +70,8 @@ def listed(items: Iterable[Any]) -> list[Any]:
 
 
 def _simplify(value: Any, depth: int) -> Any:
+    if depth and isinstance(value, bytes | bytearray):
+        return _cell_of_bytes(value)
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)  # Set order differs between processes.
     if isinstance(value, BaseModel) and type(value).__module__.startswith("anthropic."):
@@ -89,6 +84,14 @@ def _simplify(value: Any, depth: int) -> Any:
     return str.__str__(simple) if isinstance(simple, str) else simple
 
 
+def _cell_of_bytes(data: bytes | bytearray) -> str:
+    """One binary cell must not make all that is around it unusable."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"[bytes in base64: {base64.b64encode(data).decode()}]"
+
+
 def _unknown_to_pydantic(depth: int, value: Any) -> Any:
     if (data := unpacked(value)) is not value:  # A table in a field of a model or a dataclass.
         return plain(data, depth + 1)
@@ -97,7 +100,8 @@ def _unknown_to_pydantic(depth: int, value: Any) -> Any:
         return text
     if _holds_items(value):
         try:
-            return plain(dict(value) if hasattr(value, "keys") else list(value), depth + 1)
+            is_mapping = callable(getattr(type(value), "keys", None))  # A pandas groupby's `keys` is what it groups by.
+            return plain(dict(value) if is_mapping else list(value), depth + 1)
         except ValueError:
             if depth:  # Only the outermost falls back on its text, or a cycle would be walked on every path.
                 raise
