@@ -105,15 +105,20 @@ def test_the_matches_past_the_first_hundred_can_be_had():
     ("text", "encoding", "caveat"),
     [
         (CSV, "cp1252", "\n[not Unicode; read as Windows-1252, which is a guess]"),
+        (
+            "item,price\ncoat,£80.00\nNúñez,España\n",
+            "cp1252",
+            "\n[not Unicode; read as Windows-1252, which is a guess]",
+        ),
         (CSV, "utf-16", ""),
         (CSV, "utf-16-le", ""),
         (CSV, "utf-32", ""),
-        ("こんにちは、世界。今日は良い天気です\n", "cp932", "\n[not Unicode; read as CP932, which is a guess]"),
+        ("こんにちは、世界。今日は良い天気です\n", "cp932", "\n[not Unicode; read as SHIFT_JIS, which is a guess]"),
         ("\x1b[31mfailed\x1b[0m\a\n", "utf-8", ""),
         ("", "utf-8", ""),
     ],
 )
-def test_text_is_read_in_any_encoding_and_a_guess_is_called_one(text, encoding, caveat):
+def test_text_is_read_in_the_usual_encodings_and_a_guess_is_called_one(text, encoding, caveat):
     read, _, search = tools_on({"a.csv": text.replace("\n", "\r\n").encode(encoding)})
     assert read("a.csv") == text + caveat
     assert not text or search(text[-8:-1]).startswith("a.csv:")
@@ -138,9 +143,9 @@ def test_a_search_says_which_encodings_it_guessed():
 
 def test_known_encodings_narrow_the_guess():
     log = "Shipped to Zürich\n".encode() * 50 + b"Jos\xe9\n"
-    tools_on({"uk.csv": "coat,£80\n".encode("cp1252"), "log": log, "wide": CSV.encode("utf-16"), "plain": "a"})
-    read, *_ = file_tools("root", encodings=["cp1252"])
-    assert (read("uk.csv")[:8], read("wide"), read("plain")) == ("coat,£80", CSV, "a")
+    tools_on({"pl.csv": "Łódź,80\n".encode("cp1250"), "log": log, "wide": CSV.encode("utf-16"), "plain": "a"})
+    read, *_ = file_tools("root", encodings=["cp1250"])
+    assert (read("pl.csv")[:7], read("wide"), read("plain")) == ("Łódź,80", CSV, "a")
     read, *_ = file_tools("root", encodings=["utf-8"])
     assert read("log").endswith("Zürich\nJos\ufffd\n")
     with pytest.raises(InvalidTool, match="`encodings`"):

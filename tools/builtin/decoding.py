@@ -17,6 +17,8 @@ BLOCK_TYPES = {
     "image/webp": "image",
 }
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# With more than these to choose from, short Western text is often misread, as when £ becomes Ł.
+USUAL = ("cp1252", "shift_jis", "gb18030", "cp949")
 # A terminal's bell, backspace and colours would make a log pass for binary data.
 TERMINAL_CODES = bytes.maketrans(b"\a\b\x1b", b"   ")
 
@@ -61,11 +63,11 @@ def decode(data: bytes, encodings: Sequence[str] = ()) -> Text | Binary:
     """
     import chardet
 
+    encodings = encodings or USUAL
     found = chardet.detect(
         data.translate(TERMINAL_CODES),
-        encoding_era=chardet.EncodingEra.ALL if encodings else chardet.EncodingEra.MODERN_WEB,
-        include_encodings=[*encodings, *UNICODE] if encodings else None,
-        no_match_encoding=encodings[0] if encodings else "cp1252",
+        include_encodings=[*encodings, *UNICODE],
+        no_match_encoding=encodings[0],
         max_bytes=len(data) + 1,
         prefer_superset=True,
     )
