@@ -22,7 +22,8 @@ from stateloop.states import events as ev
 from stateloop.states import fold
 from stateloop.states.errors import IllegalTransition, RunNotFinished
 from stateloop.states.limits import Limits
-from stateloop.states.ruling import CallRowTaken, RowTaken, Ruling
+from stateloop.states.ruling import CallRowTaken, NewCall, RowTaken, Ruling
+from stateloop.states.run import Run
 from stateloop.states.usage import Usage
 
 USAGE = {"input_tokens": 1, "output_tokens": 2, "cache_creation_input_tokens": 4, "cache_read_input_tokens": 8}
@@ -40,6 +41,11 @@ def test_a_journal_reads_back_as_the_run_that_wrote_it():
     assert fold.fold(map(ev.adapter().validate_json, saved)) == story.run
     assert fold.fold(story.events[:-1]) != story.run
     assert story.run.progress.seq == len(saved)
+
+
+def test_a_snapshot_keeps_why_a_call_is_in_doubt():
+    for story in (a_call("started").resume(), a_call("started").fork(), a_call("in-doubt")):
+        assert Run.model_validate_json(story.run.model_dump_json()) == story.run
 
 
 def test_the_entry_of_an_unsettled_key_is_the_one_that_saved_runs_hold():
@@ -72,6 +78,7 @@ def test_a_run_begins_as_its_first_event_says():
     run = Story(started={"at": 5, "agent": "a", "parent": "p", "has_deps": True, "submitted": True}).run
     assert (run.agent, run.parent, run.created_at, run.updated_at, run.messages) == ("a", "p", 5, 5, [user("Go.")])
     assert (run.origin.has_deps, run.steering.submitted) == (True, True)
+    assert (run.tries.crashes, run.window.must_shrink, run.window.measured_messages) == (0, False, 0)
 
 
 def test_a_journal_has_one_start_and_it_comes_first():
@@ -97,6 +104,23 @@ def test_a_journal_has_one_start_and_it_comes_first():
 def test_a_ruling_that_does_not_fit_the_run_is_refused(event):
     with pytest.raises(IllegalTransition):
         fold.apply(Story().reply(use("pay"), use("read")).run, event)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("paused", {"content": [use("pay")]}),
+        ("awaiting-model", {}),
+        ("awaiting-model", {"content": None}),
+        ("awaiting-model", {"content": [use("pay")], "usage": "many"}),
+        ("awaiting-model", {"content": [use("pay"), use("read")]}),
+    ],
+)
+def test_a_damaged_reply_raises_an_error_that_readers_expect(source, message):
+    row = RowTaken("tool_use", source, "dispatching-tools", handling="keep")
+    event = ev.Replied(message=message, seconds=0, ruling=Ruling(row, new_calls=[NewCall("pay", "key")]))
+    with pytest.raises(fold.MALFORMED):
+        fold.apply(Story().run, event)
 
 
 def test_a_run_cannot_be_left_dispatching_nothing():

@@ -100,6 +100,11 @@ def test_a_plain_failure_lends_no_key():
     assert story.reply(use("pay")).keys == ["nonce-2-0"]
 
 
+def test_nor_does_one_that_comes_late_but_before_the_retry():
+    story = a_call("in-doubt").call(ev.RetryAllowed).call(ev.EndedLate, attempt=1, content="No", is_error=True)
+    assert story.reply(use("pay")).keys == ["nonce-2-0"]
+
+
 def test_that_a_retry_failed_says_nothing_of_the_try_before():
     story = a_call("in-doubt").call(ev.RetryAllowed).start()
     assert story.end("No", is_error=True).reply(use("pay")).keys == [FIRST_KEY]

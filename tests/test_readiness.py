@@ -45,6 +45,7 @@ NEEDS = {
     "limit raised": (lambda: capped().then(ev.LimitsChanged(limits={"max_steps": 2})), "driver", "Resume it."),
     "too long": (lambda: Story().stop("context"), "resume", "shorter message"),
     "too long, with a note": (lambda: Story().stop("context").note(), "driver", "Resume it."),
+    "too long, as a note came": (lambda: Story().note().stop("context"), "driver", "Resume it."),
     "too long, with that note": (lambda: Story().note().deliver().stop("context"), "resume", "shorter message"),
     "too long again": (lambda: Story().stop("context").note().resume().stop("context"), "resume", "shorter message"),
     "api error": (lambda: Story().note().fail().adopt(), "resume", "once the cause is gone"),
@@ -112,6 +113,10 @@ def test_the_default_limits_are_the_documented_ones():
     assert list(Limits().model_dump().values()) == [25, 16_000, None, None, None, 5, 100_000, 400_000]
 
 
+def test_limits_know_which_of_their_fields_were_set():
+    assert Limits(max_steps=25, max_cost=None).changes() == {"max_steps": 25, "max_cost": None}
+
+
 @pytest.mark.parametrize("bad", [{"max_cost": 0}, {"max_cost": math.inf}, {"max_result_chars": 999}, {"steps": 1}])
 def test_a_limit_that_cannot_be_kept_is_refused(bad):
     with pytest.raises(InvalidInput):
@@ -138,6 +143,7 @@ def test_the_room_to_go_on_allows_for_what_was_overspent(name):
 def test_the_room_to_go_on_is_a_round_figure_that_the_limit_takes():
     assert room_to_go_on(Story(max_cost=0.1).reply(use("pay"), cost=0.12345).run) == ("max_cost", 0.247)
     assert room_to_go_on(Story(max_tokens=1_234).reply("x", stop="max_tokens").run) == ("max_tokens", 2_468)
+    assert room_to_go_on(Story(max_cost=0.1).reply(use("pay"), cost=None).run) == ("max_cost", 0.2)
 
 
 def test_a_cost_cap_stops_a_run_whose_cost_is_unknown():
@@ -189,6 +195,7 @@ def test_a_failure_counts_once_in_each_step():
 
 def test_a_success_is_no_failure_however_often_it_comes():
     assert reached(Story(max_repeats=2).step("read", error="No").step().step()) is None
+    assert reached(failed_once().step().resume(limits={"max_repeats": 1})) is None
 
 
 def test_another_error_or_another_tool_is_no_repeat():

@@ -129,6 +129,10 @@ def test_the_calls_of_a_last_answer_stay_out_of_the_history(invalid):
     assert story.run.messages[-2:] == [user(WORDS.last_answer), user(WORDS.no_answer)]
 
 
+def test_a_blank_last_answer_is_told_that_it_held_none():
+    assert owing_a_last_answer().reply(" ").run.messages[-1] == user(WORDS.no_answer)
+
+
 def test_a_turn_is_not_carried_on_while_tools_are_off():
     assert Story().step().plan_summary().reply("x", stop="pause_turn").stands == PROTOCOL
     assert owing_a_last_answer().reply("x", stop="pause_turn").stands == GOING
@@ -159,7 +163,8 @@ def test_what_the_api_would_refuse_stays_out_of_the_history(came, kept):
 
 def test_a_turn_that_goes_on_does_not_end_in_a_space():
     assert Story().reply("a", "b ", " ", stop="pause_turn").run.messages[-1] == assistant(text("a"), text("b"))
-    assert Story().reply("a", "b", "c", "d ", stop="pause_turn").run.messages[-1] == assistant(*map(text, "abcd"))
+    story = Story().reply("a", "b", "c", text("d ") | {"citations": []}, stop="pause_turn")
+    assert story.run.messages[-1] == assistant(*map(text, "abc"), text("d") | {"citations": []})
     assert Story().reply(" ", stop="pause_turn").run.messages == [user("Go.")]
 
 
@@ -263,7 +268,7 @@ def test_long_messages_give_way_first_and_then_the_oldest():
     assert quoted(having_read(short, old, new, last)) == [short, old, new, last]
     assert quoted(having_read(short, old, new + "n", last)) == [short, new + "n", last]
     assert quoted(having_read(short, old, last, "End")) == [short, "End"]
-    assert quoted(having_read(old, new + "n" * 1_101, short, last)) == [new + "n" * 1_101, short, last]
+    assert quoted(having_read(old, old, "n" * 18_799, last)) == [old, "n" * 18_799, last]
 
 
 def test_the_quotes_fit_the_window_with_the_shortest_first():

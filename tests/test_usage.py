@@ -1,9 +1,10 @@
-"""Which of a reply's tokens count against a budget, and which fill the window."""
+"""What counts against a budget, and what fills the window."""
 
 import pytest
 from stories import SERVER_RESULT, Story, text
 
-from stateloop.states.usage import declined_parts, is_summed
+from stateloop.states.history import flattened
+from stateloop.states.usage import billed_parts, declined_parts, is_summed
 
 SERVED = {"type": "fallback_message", "model": "second", "input_tokens": 7}
 
@@ -51,3 +52,12 @@ def test_the_usage_around_the_apis_own_tools_is_a_sum_unless_it_lists_its_parts(
     assert is_summed({"content": [SERVER_RESULT, text("x")]})
     assert not is_summed(reply([attempt()], SERVER_RESULT))
     assert not is_summed({"content": [text("x")]})
+
+
+def test_a_reply_with_no_usage_is_billed_for_nothing():
+    assert billed_parts({"usage": None}) == [{}]
+
+
+def test_the_blocks_inside_results_fill_the_window_too():
+    results = [{"type": "tool_result", "content": content} for content in ([{"type": "image"}], "Plain")]
+    assert flattened([*results, text("x")]) == [{"type": "image"}, text("x")]
