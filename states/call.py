@@ -41,6 +41,8 @@ class Call:
     edit_notice: str | None = None
     """If a person changed the arguments: what to tell the model, with `{arguments}` where they go."""
     attempts: int = 0
+    began_unsafe: bool = False
+    """It may have run before the run adopted a set-up in which its tool is idempotent."""
     doubt: Doubt | None = None
     """Why it was last in doubt."""
     detail: str | None = None

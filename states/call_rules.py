@@ -61,7 +61,12 @@ def asks_last_answer(run: RunState, event: ev.Resumed) -> bool:
 
 def may_repeat(run: RunState, call: Call) -> bool:
     """Whether the journal lets a call in doubt run again unasked. One that timed out may still be running."""
-    return call.doubt in ("crash", "copied") and call.name in run.setup.idempotent
+    return call.doubt in ("crash", "copied") and was_idempotent(run, call)
+
+
+def was_idempotent(run: RunState, call: Call) -> bool:
+    """By the set-up under which it ran, since an attempt runs the code of its day."""
+    return call.name in run.setup.idempotent and not call.began_unsafe
 
 
 def _row(book: Rulebook, call: Call, trigger: str, facts: Iterable[CallFact] = ()) -> CallRowTaken:

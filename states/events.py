@@ -18,7 +18,7 @@ from .errors import IllegalTransition
 from .history import Content, Json
 from .limits import Limits
 from .ruling import RowTaken, Ruling
-from .run_state import Setup
+from .run_state import RunState, Setup
 from .table import Reason
 from .usage import Spent, Usage, billed_usage, context_tokens
 
@@ -123,6 +123,8 @@ class Replied(Event):
     seconds: float
     cost: float | None = None
     cache_savings: float | None = None
+    max_tokens: int | None = None
+    """The limit that its request was sent with. The run's may have changed since."""
     invalid: str | None = None
     """Why the reply's text is not a valid typed answer."""
     declined: Usage | None = None
@@ -137,6 +139,9 @@ class Replied(Event):
         if self.declined:
             usage.add(self.declined)
         return usage
+
+    def output_limit(self, run: RunState) -> int:
+        return self.max_tokens or run.limits.max_tokens
 
     @property
     def context_tokens(self) -> int:

@@ -186,6 +186,8 @@ def _adopted(run: RunState, event: ev.Adopted) -> None:
     replace_history(run, history.without_thinking(run.messages) if event.dropped_thinking else list(run.messages))
     if event.setup.tools != run.setup.tools:
         run.turn.container = None
+    for call in run.calls:
+        call.began_unsafe |= call.may_have_run and call.name not in run.setup.idempotent
     run.setup = event.setup
     run.window.size = event.window
     run.tries.cut_at_tokens = 0

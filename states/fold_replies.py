@@ -31,6 +31,7 @@ def replied(run: RunState, event: ev.Replied) -> None:
             run.tries.invalid_answers = 0
         case "continue":
             _keep(run, event, unfinished=True)
+            run.tries.late_pauses += run.turn.last_answer
         case "correct":
             _keep(run, event, unfinished=False)
             run.messages.append(history.user(ruling.words or ""))
@@ -46,7 +47,7 @@ def replied(run: RunState, event: ev.Replied) -> None:
         case None:
             run.stop_details = message.get("stop_details")
             if run.reason == "max-tokens":
-                run.tries.cut_at_tokens = run.limits.max_tokens
+                run.tries.cut_at_tokens = event.output_limit(run)
 
 
 def _keep(run: RunState, event: ev.Replied, unfinished: bool) -> None:
@@ -99,6 +100,7 @@ def repaired(run: RunState, event: ev.Repaired) -> None:
 
 def _repair(run: RunState, repair: ev.Repair) -> None:
     if not run.prompt:  # An outline has no history to repair.
+        replace_history(run, [])
         return
     messages = history.edited(run.messages, repair.edits)
     if messages[0] is not run.messages[0]:

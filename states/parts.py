@@ -156,6 +156,8 @@ class Tries:
     discards: int = 0
     invalid_answers: int = 0
     overflows: int = 0
+    late_pauses: int = 0
+    """Times that the API has paused a last answer, to which no limit applies."""
     crashes: int = 0
     repeats: list[Repeat] = field(default_factory=list)
     cut_at_tokens: int = 0
@@ -168,6 +170,7 @@ class Tries:
         self.discards = 0
         self.invalid_answers = 0
         self.overflows = 0
+        self.late_pauses = 0
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ WAYS_ON = {
     "in-doubt": "Find out what happened, resolve each call in `pending`, then resume",
     "requested": "Resume it",
     "crashed": "Find out why, then resume or requeue it",
-    "context": "Resume it with a shorter message, fork it before the oversized step, or adopt a larger model",
+    "context": "Resume it with a shorter message, fork it before the oversized step, or adopt a set-up that fits",
     "api-error": "Resume it once the cause is gone",
     "refusal": "Resume it with a new message, or adopt another model",
     "protocol": "Resume it to ask again",

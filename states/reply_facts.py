@@ -33,6 +33,8 @@ def reply_facts(bounds: Bounds, run: RunState, event: ev.Replied, has_calls: boo
         facts.append("window filled for good" if is_last_overflow else "window filled")
     if event.invalid:
         facts.append("last invalid answer" if is_last_correction else "invalid answer")
+    if run.turn.last_answer and tries.late_pauses >= bounds.corrections:
+        facts.append("last pause")
     if is_last_discard:
         facts.append("last discard")
     if is_last_overflow:
@@ -52,12 +54,12 @@ def _may_be_cut(run: RunState, event: ev.Replied, has_calls: bool) -> bool:
         return True
     output = _output_tokens(event)
     # More than the limit is a sum over the API's inner calls, which says nothing against an honest `tool_use`.
-    is_honest = event.message.get("stop_reason") in TOOL_USE and output > run.limits.max_tokens
-    return has_calls and output >= run.limits.max_tokens and not is_honest
+    is_honest = event.message.get("stop_reason") in TOOL_USE and output > event.output_limit(run)
+    return has_calls and output >= event.output_limit(run) and not is_honest
 
 
 def _has_filled_window(run: RunState, event: ev.Replied) -> bool:
     """Whether it was cut far below the limit. A round count is an endpoint's own limit on output instead."""
     output = _output_tokens(event)
     is_round = output % 256 == 0 or output % 500 == 0
-    return output < run.limits.max_tokens / 2 and not is_round and event.context_tokens >= MIN_WINDOW_TOKENS
+    return output < event.output_limit(run) / 2 and not is_round and event.context_tokens >= MIN_WINDOW_TOKENS

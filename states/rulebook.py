@@ -11,6 +11,7 @@ from . import shaping
 from .call_table import CALL_TABLE, CallRow
 from .history import Content, Json
 from .machine import Table
+from .readiness import needs
 from .run_state import RunState
 from .table import OWN_TRIGGERS, RUN_TABLE, RunRow
 
@@ -80,6 +81,8 @@ class Rulebook:
     bounds: Bounds
     shaping: Shaping
     words: Words
+    needs_message: Callable[[RunState], bool]
+    """Whether asking the model again would only repeat how the run ended."""
 
     @cached_property
     def stop_reasons(self) -> frozenset[str]:
@@ -135,4 +138,5 @@ RULEBOOK = Rulebook(
         asked_for=", where a {purpose} was asked for",
         request_id=" (request id {id})",
     ),
+    needs_message=lambda run: needs(run) == "message",
 )

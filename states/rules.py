@@ -9,7 +9,7 @@ from . import fold, history, keys
 from .call_rules import asks_last_answer, rule_on_calls
 from .fold import Moment
 from .history import Json
-from .readiness import needs, waiting_reason
+from .readiness import waiting_reason
 from .reply_facts import reply_facts
 from .rulebook import RULEBOOK, Rulebook, Words
 from .ruling import RowTaken, Ruling
@@ -100,7 +100,7 @@ def _summary_blocks(book: Rulebook, run: RunState, summary: str) -> list[Json]:
 def _why_stopped(words: Words, run: RunState, event: ev.Replied, reason: Reason | None, calls: int) -> str:
     stop = event.message.get("stop_reason")
     if reason == "max-tokens":
-        return words.cut.format(tokens=run.limits.max_tokens)
+        return words.cut.format(tokens=event.output_limit(run))
     if reason == "refusal":
         return str((event.message.get("stop_details") or {}).get("explanation") or words.declined)
     if reason == "protocol":
@@ -126,7 +126,7 @@ def _resumed(book: Rulebook, run: RunState, event: ev.Resumed, ruling: Ruling) -
     if not run.at_rest:
         return
     facts: list[Fact] = []
-    if needs(run) == "message" and event.message is None:
+    if book.needs_message(run) and event.message is None:
         facts.append("needs a message")
     elif run.calls and not gives_up:
         facts.append("open calls")

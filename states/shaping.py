@@ -44,7 +44,7 @@ def quotes(run: RunState) -> list[str]:
     first. The summary's request showed them all.
     """
     kept = [message["content"] for message in run.messages[run.window.summary_cut :] if message["role"] == "user"]
-    texts = [history.text_of(content) for content in run.inbox.quotes if content not in kept]
+    texts = [_words_of(content) for content in run.inbox.quotes if content not in kept]
     room = run.window.size
     fitting = set()
     for index in sorted(range(len(texts)), key=lambda index: len(texts[index])):
@@ -52,6 +52,11 @@ def quotes(run: RunState) -> list[str]:
         if room >= 0:
             fitting.add(index)
     return [text for index, text in enumerate(texts) if index in fitting]
+
+
+def _words_of(content: Content) -> str:
+    """Blocks are kept apart, or a key that began one would no longer be seen by an export's masks."""
+    return "\n".join(block["text"] for block in history.blocks_of(content) if block["type"] == "text")
 
 
 def notice_frame(result: Content) -> Json | None:

@@ -42,7 +42,7 @@ Fact = Literal[
     "calls", "calls at a stop sequence", "may be cut", "no tools allowed", "window filled", "window filled for good",
     "summary", "blank summary", "unusable summary", "unusable last answer", "unusable again", "invalid answer",
     "last invalid answer", "last discard", "last overflow", "last try", "message waiting", "open calls",
-    "needs a message",
+    "needs a message", "last pause",
 ]  # fmt: skip
 
 # What becomes of the reply that took the row. Without one, it stays out of the history.
@@ -85,6 +85,7 @@ REPLY_ROWS = (
     _reply(END, when="invalid answer", dest=AWAITING, handling="correct"),
     _reply(END, when="message waiting", dest=AWAITING, handling="keep"),
     _reply(END, dest=FINISHED, handling="keep"),
+    _reply(GO_ON, when="last pause", dest=FAILED, reason="protocol"),
     _reply(GO_ON, dest=AWAITING, handling="continue"),
     # Local servers stop with `max_tokens` when their window is full.
     _reply(MAX_TOKENS, when="window filled for good", dest=CAPPED, reason="context"),

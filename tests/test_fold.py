@@ -18,6 +18,7 @@ from stories import (
     user,
 )
 
+from stateloop.engine.journal import codec
 from stateloop.states import events as ev
 from stateloop.states import fold
 from stateloop.states.errors import IllegalTransition, RunNotFinished
@@ -37,8 +38,8 @@ def repair(edits, drops_thinking=False):
 def test_a_journal_reads_back_as_the_run_that_wrote_it():
     story = a_call("gated", max_steps=None).note().approve(input={"amount": 2}).start().time_out().refuse().deliver()
     story.plan_summary().reply("Summary").reply(THINKING, "", use("pay")).fork().resume().stop("cancelled")
-    saved = [event.model_dump_json(exclude=ev.unset(event)) for event in story.events]
-    assert fold.fold(map(ev.adapter().validate_json, saved)) == story.run
+    saved = [event.model_dump_json(exclude=codec.unset(event)) for event in story.events]
+    assert fold.fold(map(codec.adapter().validate_json, saved)) == story.run
     assert fold.fold(story.events[:-1]) != story.run
     assert story.run.progress.seq == len(saved)
 
@@ -60,7 +61,7 @@ def test_a_ruling_saves_only_what_it_says():
 
 def test_an_event_saves_no_empty_field_and_no_second_copy_of_a_reply():
     event = Story().reply("x").events[-1]
-    saved = json.loads(event.model_dump_json(exclude=ev.unset(event)))
+    saved = json.loads(event.model_dump_json(exclude=codec.unset(event)))
     assert None not in saved.values()
     assert list(saved["ruling"]) == ["row"]
 
@@ -71,7 +72,7 @@ def test_each_reason_and_each_handling_of_a_reply_can_be_read_back():
     stories += [Story().reply(invalid="A").reply(invalid="B").reply(invalid="C")]
     stories += [Story().stop(f"max-{name}") for name in ("steps", "total-tokens", "cost", "seconds", "repeats")]
     for story in stories:
-        assert fold.fold(ev.adapter().validate_json(event.model_dump_json()) for event in story.events) == story.run
+        assert fold.fold(codec.adapter().validate_json(event.model_dump_json()) for event in story.events) == story.run
 
 
 def test_a_run_begins_as_its_first_event_says():

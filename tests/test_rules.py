@@ -252,7 +252,7 @@ def test_a_summary_replaces_the_older_turns_and_the_thinking_of_the_rest():
     story = Story().step().reply(THINKING, "Words", use("read")).start().end().plan_summary(3, clip=9)
     assert (story.run.window.summary_request, story.run.window.summary_clip) == (WORDS.summary_request, 9)
     result = story.run.messages[-1]
-    opening = user([text("Go."), text(WORDS.summary.format(text="Summary"))])
+    opening = user([text("Go."), text(WORDS.summary.format(text="Summary")), text(WORDS.clipped.format(chars=9))])
     assert story.reply("Summary").run.messages == [opening, assistant(text("Words"), use("read")), result]
     assert (story.run.purpose, story.run.text, story.run.window.summary_clip) == ("turn", "Words", None)
 

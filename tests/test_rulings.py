@@ -30,6 +30,7 @@ OTHER_RULEBOOK = Rulebook(
     Bounds(*[0] * len(fields(Bounds))),
     Shaping(lambda blocks: [], lambda messages, chars: [0], lambda run: ["Reworded."], lambda result: {}),
     Words(*["Reworded."] * len(fields(Words))),
+    needs_message=lambda run: True,
 )
 
 

@@ -46,6 +46,7 @@ class LiveModel(ModelPort):
     async def ask(self, run: Run[Any]) -> ev.Event:
         if seconds_left(run, time.time()) <= 0:
             return ev.RequestDropped()
+        max_tokens = run.limits.max_tokens
         longest = _longest_request(run)
         self._latest = asyncio.get_running_loop().time() + longest
         try:
@@ -71,6 +72,7 @@ class LiveModel(ModelPort):
             seconds=seconds,
             cost=cost,
             cache_savings=savings,
+            max_tokens=max_tokens,
             invalid=invalid,
             declined=total_of(declined) if (declined := declined_parts(reply)) else None,
             estimated_tokens=self._estimated_tokens(run, reply),

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...states import events as ev
 from ...states.call import Call
-from ...states.call_rules import may_repeat
+from ...states.call_rules import may_repeat, was_idempotent
 from ...states.caps import budget_reached, has_budget, limit_reached
 from ...states.readiness import waiting_reason
 from ...states.rulebook import RULEBOOK
@@ -70,9 +70,8 @@ class Planner:
         return None if is_summarising else self._model.plan_compaction(run)
 
     def _is_idempotent(self, run: Run[Any], call: Call) -> bool:
-        """Both today and when the run was saved, since the first attempt ran the code of that day."""
         tool = self._config.tools.get(call.name)
-        return bool(tool and tool.idempotent and call.name in run.setup.idempotent)
+        return bool(tool and tool.idempotent and was_idempotent(run, call))
 
     def _is_ready(self, run: Run[Any], call: Call) -> bool:
         if call.status == "in-doubt":

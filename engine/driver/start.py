@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...states import events as ev
 from ...states import history
 from ...states.call import Call
+from ...states.call_rules import was_idempotent
 from ...states.errors import AgentMismatch, InvalidInput, RunExists, RunNotFound, ToolMismatch
 from ...states.history import Content, Json
 from ...states.readiness import is_due, is_outage, needs
@@ -145,7 +146,7 @@ def _why_unusable(config: Config, run: Run[Any], call: Call) -> str | None:
 def _check_open_calls(config: Config, run: Run[Any]) -> None:
     """A call is not quietly failed because the code has changed."""
     for call in run.calls:
-        will_run = call.status == "queued" or call.child or call.name in run.setup.idempotent
+        will_run = call.status == "queued" or call.child or was_idempotent(run, call)
         if call.status not in ("done", "gated") and will_run and (problem := _why_unusable(config, run, call)):
             raise ToolMismatch(
                 f"Run {run.id!r} has an open call to {call.name} ({call.id}) that this agent cannot make. {problem} "

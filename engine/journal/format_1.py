@@ -44,6 +44,10 @@ def _quotes(run: RunState) -> list[str]:
     return [history.text_of(content) for content in run.inbox.quotes]
 
 
+def _needs_message(run: RunState) -> bool:
+    return run.state in (FINISHED, FAILED) and not run.inbox.has_news and run.reason in (None, "refusal", "cancelled")
+
+
 RULEBOOK_1 = Rulebook(
     Table(
         _reply(("tool_use", *GO_ON), when="no tools allowed", dest=FAILED, reason="protocol"),
@@ -133,6 +137,7 @@ RULEBOOK_1 = Rulebook(
         asked_for=", where a {purpose} was asked for",
         request_id=" (request id {id})",
     ),
+    _needs_message,
 )
 
 

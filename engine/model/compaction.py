@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic_core import to_json
+
 from ...states import events as ev
 from ...states import history
 from ...states.run import Run
@@ -40,8 +42,7 @@ def plan(requests: RequestBuilder, run: Run[Any], max_bytes: int) -> ev.Plan | N
     weights = requests.weights
     cuts = _cuts(run)
     if not cuts:
-        detail = "the prompt is too long, and there are no earlier turns to summarise"
-        return (plan_trim(run) or ev.Stopped(reason="context", detail=detail)) if run.window.must_shrink else None
+        return _without_summary(run, tokens, weights[-1]) if run.window.must_shrink else None
 
     # From here on, sizes are weights. Each try that the API has refused halves what is sent.
     per_byte = min(MAX_TOKENS_PER_BYTE, max(tokens / weights[-1], TOKENS_PER_BYTE / 2))
@@ -53,6 +54,15 @@ def plan(requests: RequestBuilder, run: Run[Any], max_bytes: int) -> ev.Plan | N
         return ev.SummaryPlanned(cut=fitting[-1])
     # Too much to send as it is, so a shortened transcript goes instead.
     return ev.SummaryPlanned(cut=cuts[0], clip=clip_for(run.messages[: cuts[0]], room))
+
+
+def _without_summary(run: Run[Any], tokens: float, weight: int) -> ev.Plan:
+    """Cutting a message loses part of it, so that is done only where it can help."""
+    fixed = len(to_json([run.setup.system, run.setup.tools]))
+    if tokens * fixed / (fixed + weight) >= run.window.size:
+        return ev.Stopped(reason="context", detail="the system prompt and the tools fill the window by themselves")
+    detail = "the prompt is too long, and there are no earlier turns to summarise"
+    return plan_trim(run) or ev.Stopped(reason="context", detail=detail)
 
 
 def _cuts(run: Run[Any]) -> list[int]:

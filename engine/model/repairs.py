@@ -1,5 +1,6 @@
 """Changes to a history that get a run past what the API will not take. Each leaves a note where something was."""
 
+import re
 from collections.abc import Callable
 
 from pydantic_core import to_json
@@ -41,8 +42,9 @@ def plan_repair(run: RunState, error: ApiError, why: str) -> ev.Repair | None:
     if error.fault == "call-ids":
         edits = _unique_ids(run.messages)
     elif error.fault:
-        suspects = {place: block for place, block in _blocks(run.messages).items() if SUSPECTS[error.fault](block)}
-        edits = {_path(place): _note(block, why) for place, block in _culprits(run, suspects, error).items()}
+        sent = run.messages[: run.window.summary_cut]
+        suspects = {place: block for place, block in _blocks(sent).items() if SUSPECTS[error.fault](block)}
+        edits = {_path(place): _note(block, why) for place, block in _culprits(sent, suspects, error).items()}
     else:
         return None
     return _repair(run, edits) if edits else None
@@ -51,15 +53,17 @@ def plan_repair(run: RunState, error: ApiError, why: str) -> ev.Repair | None:
 def plan_trim(run: RunState) -> ev.Repaired | None:
     """Cut the largest message that the model never got to read, once a smaller one has come after it."""
     first = _first_unread(run.messages)
-    if first == 0 and run.messages[0]["content"] != run.prompt:  # It holds a summary.
+    opening = history.blocks_of(run.inbox.opening or run.prompt)
+    if first == 0 and history.blocks_of(run.messages[0]["content"]) != opening:  # It holds a summary.
         first = 1
     sizes = {index: len(to_json(run.messages[index])) for index in range(first, len(run.messages))}
     largest = max(sizes, key=sizes.__getitem__, default=None)
     if largest is None or largest == len(run.messages) - 1 or sizes[largest] < 4 * KEPT_CHARS:
         return None
-    text = history.describe_all(run.messages[largest]["content"])
+    text = history.describe_all(run.messages[largest]["content"])[: KEPT_CHARS // 2]
+    text = re.sub(r"[!-~]+\Z", "", text)  # An export's masks would miss half a key.
     note = f"[The rest of this message was left out, since its {sizes[largest]:,} bytes do not fit the context window.]"
-    edits = {f"{largest}.content": f"{text[: KEPT_CHARS // 2]}\n{note}"}
+    edits = {f"{largest}.content": f"{text}\n{note}"}
     return ev.Repaired(why="a message does not fit the window", repair=_repair(run, edits))
 
 
@@ -100,11 +104,11 @@ def _path(place: tuple[int, ...]) -> str:
     return ".content.".join(map(str, place))
 
 
-def _culprits(run: RunState, suspects: Found, error: ApiError) -> Found:
+def _culprits(sent: list[Json], suspects: Found, error: ApiError) -> Found:
     """Those that the error names. Failing that, those that are new since the API last took the history, or else all."""
     named = [tuple(int(part) for part in path.split(".") if part.isdecimal()) for path in error.paths]
     starts = {indexes[:length] for indexes in named for length in (2, 3)}
-    first_new = _first_unread(run.messages)
+    first_new = _first_unread(sent)
     narrowings: list[Callable[[tuple[int, ...], Json], bool]] = [
         lambda place, block: place in starts,
         lambda place, block: bool(address := _address(block)) and address in str(error),
