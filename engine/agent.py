@@ -4,7 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import os
-from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterable
+from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, Unpack
 
 from ..states.errors import InvalidInput
@@ -15,10 +15,12 @@ from ..tools.definition import Options, Tool
 from .config import OnDoubt, SubAgent, make_config
 from .driver import sync
 from .driver.session import Session
-from .driver.start import Order, submit
+from .driver.start import Order, submit, with_hooked_prompt
 from .driver.updates import Update
+from .hooks import Hooks
 from .inputs import (
     checked_content,
+    checked_data,
     checked_message,
     checked_message_id,
     checked_name,
@@ -27,6 +29,8 @@ from .inputs import (
     new_run_id,
 )
 from .model.client import Model
+from .phases import Phase
+from .proofs import path_to
 from .replay.replay import replay
 from .runs.api import Runs
 from .store import Location
@@ -34,6 +38,7 @@ from .store import Location
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
 Prompt = str | list[Any] | Json
+Seed = Mapping[str, Any] | None
 Replayable = str | os.PathLike[str] | Run[Any]
 
 
@@ -47,7 +52,7 @@ class ResumeOptions(TypedDict, total=False):
     limits: Limits | None
     """Changes only the fields that it sets."""
     adopt: bool
-    """Move the run to this agent's present model, system prompt, tools and params."""
+    """Move the run to this agent's present model, system prompt, tools, phases and params."""
     last_answer: bool
     """Ask a capped run for one answer without tools."""
     deps: Any
@@ -60,6 +65,8 @@ class ReplayOptions(TypedDict, total=False):
     """Run today's tools and compare their results. A call that needed approval runs only if named here."""
     normalize: Callable[[str], str] | None
     """Applied to the text on both sides before it is compared."""
+    earlier: "Sequence[Agent[Any]]"
+    """For a run that has adopted: the agent of each earlier set-up, oldest first."""
     deps: Any
 
 
@@ -79,6 +86,8 @@ class Agent(Generic[Output]):
         model: str = DEFAULT_MODEL,
         *,
         tools: Iterable[Any] = (),
+        phases: Iterable[Phase] = (),
+        hooks: Hooks | Iterable[Hooks] = (),
         system: str | list[Any] | None = None,
         name: str | None = None,
         store: Location = None,
@@ -92,6 +101,8 @@ class Agent(Generic[Output]):
         self.config = make_config(
             model=model,
             tools=tools,
+            phases=phases,
+            hooks=hooks,
             system=system,
             name=name,
             client=_as_model(client),
@@ -121,16 +132,28 @@ class Agent(Generic[Output]):
         return runs
 
     def run(
-        self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, deps: Any = None
+        self,
+        prompt: Prompt,
+        *,
+        run_id: str | None = None,
+        limits: Limits | None = None,
+        deps: Any = None,
+        data: Seed = None,
     ) -> Run[Output]:
         """Start a run and drive it until it rests. With a known id and the same prompt, carry that run on."""
-        return sync.run(self._start(prompt, run_id, limits, deps))
+        return sync.run(self._start(prompt, run_id, limits, deps, data))
 
     async def arun(
-        self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, deps: Any = None
+        self,
+        prompt: Prompt,
+        *,
+        run_id: str | None = None,
+        limits: Limits | None = None,
+        deps: Any = None,
+        data: Seed = None,
     ) -> Run[Output]:
         """`run`, for a coroutine."""
-        return await self._start(prompt, run_id, limits, deps).run()
+        return await self._start(prompt, run_id, limits, deps, data).run()
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
         """Carry a run on from its journal, in this process or any other."""
@@ -141,16 +164,26 @@ class Agent(Generic[Output]):
         return await self._resume(run_id, options).run()
 
     def stream(
-        self, prompt: Prompt | None = None, *, run_id: str | None = None, **options: Unpack[ResumeOptions]
+        self,
+        prompt: Prompt | None = None,
+        *,
+        run_id: str | None = None,
+        data: Seed = None,
+        **options: Unpack[ResumeOptions],
     ) -> Generator[Update | Run[Output], None, None]:
         """Like `run`, or like `resume` if there is no prompt, but yields updates and then the `Run`."""
-        return sync.stream(self._either(prompt, run_id, options))
+        return sync.stream(self._either(prompt, run_id, data, options))
 
     def astream(
-        self, prompt: Prompt | None = None, *, run_id: str | None = None, **options: Unpack[ResumeOptions]
+        self,
+        prompt: Prompt | None = None,
+        *,
+        run_id: str | None = None,
+        data: Seed = None,
+        **options: Unpack[ResumeOptions],
     ) -> AsyncGenerator[Update | Run[Output], None]:
         """`stream`, for a coroutine."""
-        return self._either(prompt, run_id, options).stream()
+        return self._either(prompt, run_id, data, options).stream()
 
     def replay(self, recording: Replayable, **options: Unpack[ReplayOptions]) -> Run[Output]:
         """Check today's agent against an exported file, or a run in its store. Raises `ReplayMismatch`."""
@@ -158,11 +191,24 @@ class Agent(Generic[Output]):
 
     async def areplay(self, recording: Replayable, **options: Unpack[ReplayOptions]) -> Run[Output]:
         """`replay`, for a coroutine."""
-        return await replay(self.config, self.runs.store, recording, **options)
+        earlier = [agent.config for agent in options.get("earlier", ())]
+        rest: Json = {name: value for name, value in options.items() if name != "earlier"}
+        return await replay([*earlier, self.config], self.runs.store, recording, **rest)
 
-    def submit(self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None) -> str:
+    def path_to(self, target: Any, *, without: Any = None) -> list[str] | None:
+        """The shortest list of phases by which any model could reach a tool or a phase, or `None` if none could.
+
+        With `without`, that tool must not have succeeded on the way, or that phase have been entered.
+        """
+        return path_to(self.config, target, without)
+
+    def submit(
+        self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, data: Seed = None
+    ) -> str:
         """Save a run for a worker to drive, and return its id at once."""
-        order = self._start(prompt, run_id, limits, None).order
+        order = self._start(prompt, run_id, limits, None, data).order
+        if self.config.hooks.message:
+            order = sync.call(with_hooked_prompt(self.config, order))
         submit(self.config, self.runs.store, order)
         return order.run_id
 
@@ -183,12 +229,13 @@ class Agent(Generic[Output]):
         options = Options(approval=approval, sequential=sequential, defer_loading=defer_loading)
         return SubAgent(self.config, name, description, options)
 
-    def _start(self, prompt: Prompt, run_id: str | None, limits: Limits | None, deps: Any) -> Session:
+    def _start(self, prompt: Prompt, run_id: str | None, limits: Limits | None, deps: Any, data: Seed) -> Session:
         order = Order(
             new_run_id() if run_id is None else checked_name("A run id", run_id),
             checked_content("The prompt", prompt),
             limits=limit_changes(limits),
             deps=deps,
+            data=None if data is None else checked_data(data),
         )
         return Session(self.config, self.runs.store, order)
 
@@ -209,13 +256,13 @@ class Agent(Generic[Output]):
         )
         return Session(self.config, self.runs.store, order)
 
-    def _either(self, prompt: Prompt | None, run_id: str | None, options: ResumeOptions) -> Session:
-        if prompt is None and run_id is not None:
+    def _either(self, prompt: Prompt | None, run_id: str | None, data: Seed, options: ResumeOptions) -> Session:
+        if prompt is None and run_id is not None and data is None:
             return self._resume(run_id, options)
         _check_names(options)
         if prompt is None or any(options.get(name) for name in ("message", "message_id", "adopt", "last_answer")):
             raise InvalidInput("Give a prompt to start a run, or only a run_id to resume one.")
-        return self._start(prompt, run_id, options.get("limits"), options.get("deps"))
+        return self._start(prompt, run_id, options.get("limits"), options.get("deps"), data)
 
 
 def _check_names(options: ResumeOptions) -> None:

@@ -1,7 +1,7 @@
 """An agent's configuration, checked and split into what is saved with a run and what never is."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -10,15 +10,19 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from ..states.errors import InvalidInput, InvalidTool, explain
 from ..states.history import Json, text_of
 from ..states.limits import Limits
+from ..states.phase_table import MOVE_TO
 from ..states.run import Run
 from ..states.run_state import Setup
 from ..states.table import END
-from ..tools import schemas
-from ..tools.definition import Options, Tool, Toolbox
+from ..tools import api_tools, schemas
+from ..tools.definition import Options, Tool
 from ..tools.threads import in_thread
+from ..tools.toolbox import Toolbox
 from ..tools.values import plain
+from .hooks import Chains, Hooks, chains_of
 from .inputs import checked_content, checked_name, limit_changes
 from .model.client import Model
+from .phases import Guards, Phase, build, move_to
 from .redaction import secrets_in
 
 OnDoubt = Literal["pause", "tell-model"]
@@ -48,7 +52,9 @@ class Config:
     setup: Setup
     """The part that is saved with a run."""
     limits: Limits
-    tools: dict[str, Tool[..., Any]]
+    toolbox: Toolbox
+    guards: Guards
+    hooks: Chains
     on_doubt: OnDoubt
     live_params: Json
     """`params`, with the credentials that are never saved."""
@@ -58,6 +64,17 @@ class Config:
     deps: Callable[[Run[Any]], Any] | None
     _default_model: Model | None = None
     _offered: tuple[Setup, set[Any]] | None = None
+
+    @property
+    def tools(self) -> dict[str, Tool[..., Any]]:
+        return self.toolbox.tools
+
+    def tool_for(self, run: Run[Any], name: str) -> Tool[..., Any] | None:
+        """A run keeps its phases, and so its `move_to`, whatever today's agent has."""
+        return move_to if name == MOVE_TO and run.phase else self.tools.get(name)
+
+    def for_child(self, tool: "SubAgent") -> "Config":
+        return replace(tool.config, hooks=tool.config.hooks.under(self.hooks))
 
     async def default_model(self) -> Model:
         def load() -> Model:
@@ -94,13 +111,19 @@ class Config:
         return 1 + max((t.config.depth() for t in self.tools.values() if isinstance(t, SubAgent)), default=0)
 
     def passes_on_deps(self) -> bool:
-        """Whether any tool would be given this agent's `deps`."""
-        return any(
+        """Whether any of the user's code would be given this agent's `deps`."""
+        return self.has_checks_on_context() or any(
             tool.config.deps is None and tool.config.passes_on_deps()
             if isinstance(tool, SubAgent)
             else tool.takes_context
             for tool in self.tools.values()
         )
+
+    def has_checks_on_context(self) -> bool:
+        """Whether a predicate, a guard or a hook names `ctx`."""
+        guards = [guard for alike in self.guards.values() for guard in alike]
+        checks = [*self.hooks.checks, *guards, *(tool.predicate for tool in self.tools.values())]
+        return any(check and "ctx" in check.names for check in checks)
 
     def parser_for(self, run: Run[Any]) -> Callable[[str], Any] | None:
         """A run that was started for text stays a run for text."""
@@ -156,6 +179,8 @@ def make_config(
     *,
     model: str,
     tools: Iterable[Any],
+    phases: Iterable[Phase],
+    hooks: Hooks | Iterable[Hooks],
     system: Any,
     name: str | None,
     client: Model | None,
@@ -171,7 +196,10 @@ def make_config(
         raise InvalidInput(f"on_doubt must be 'pause' or 'tell-model', not {on_doubt!r}.")
     if callable(tools) or isinstance(tools, dict | str):
         raise InvalidInput("`tools` must be a list, even of one tool.")
+    model = checked_name("The model", model)
     toolbox = Toolbox(tools)
+    phase_table, guards = build(phases, toolbox, model)
+    api_tools.check_together(toolbox.definitions)
     live = _checked_params(params or {})
     saved = {key: value for key, value in live.items() if key not in UNSAVED_PARAMS}
     if "mcp_servers" in saved:
@@ -182,14 +210,16 @@ def make_config(
         saved["output_config"] = saved.get("output_config", {}) | {"format": {"type": "json_schema", "schema": schema}}
     has_system = system.strip() if isinstance(system, str) else system
     setup = Setup(
-        model=checked_name("The model", model),
+        model=model,
         system=checked_content("The system prompt", system, kinds=("text",)) if has_system else None,
         tools=toolbox.definitions,
         params=saved,
         idempotent=[tool.name for tool in toolbox.tools.values() if tool.idempotent],
+        phase_table=phase_table,
     )
     name = None if name is None else checked_name("An agent's name", name)
-    return Config(name, setup, Limits(**limit_changes(limits)), toolbox.tools, on_doubt, live, parse, client, deps)
+    own_limits = Limits(**limit_changes(limits))
+    return Config(name, setup, own_limits, toolbox, guards, chains_of(hooks), on_doubt, live, parse, client, deps)
 
 
 def _checked_params(params: Json) -> Json:

@@ -2,10 +2,11 @@
 
 import secrets
 import time
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from ..states.errors import InvalidInput
 from ..states.history import Content, Json
@@ -13,8 +14,10 @@ from ..states.limits import Limits
 from ..states.run import Run
 from ..tools.blocks import IN_PROMPTS
 from ..tools.content import Room, to_prompt, to_result, without_mark
+from ..tools.values import plain
 
 MAX_NAME_CHARS = 200
+MAX_DATA_BYTES = 1_000_000
 
 
 def new_run_id() -> str:
@@ -52,6 +55,18 @@ def checked_message(value: Any) -> Content:
 
 def checked_message_id(message_id: Any) -> str | None:
     return None if message_id is None else checked_name("A message id", message_id)
+
+
+def checked_data(data: Any) -> Json:
+    try:
+        if not isinstance(data, Mapping):
+            raise ValueError(f"it is a {type(data).__name__}, not a dict")
+        checked: Json = plain(data)
+        if len(to_json(checked)) > MAX_DATA_BYTES:
+            raise ValueError(f"it is over {MAX_DATA_BYTES // 10**6} MB as JSON; keep large things elsewhere")
+    except Exception as error:  # A value's own code may raise anything as it is read.
+        raise InvalidInput(f"The run's data cannot be saved: {error}.") from None
+    return checked
 
 
 def limit_changes(limits: Limits | None) -> Json:

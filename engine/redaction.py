@@ -23,8 +23,11 @@ SECRET_NAME = re.compile("key|token|secret|auth|cookie|password|signature", re.I
 STRUCTURE = frozenset({
     "type", "id", "tool_use_id", "role", "name", "model", "stop_reason", "signature", "media_type", "run_id",
     "parent", "child", "agent", "nonce", "reason", "doubt", "kind", "idempotent", "encrypted_content",
-    "encrypted_index", "trigger", "dest", "idempotency_key", "shown_ids",
+    "encrypted_index", "trigger", "dest", "idempotency_key", "shown_ids", "to", "after", "phase", "start",
+    "offers", "hidden",
 })  # fmt: skip
+
+USERS_JSON = ("input", "data", "value")
 
 Rule = str | re.Pattern[str] | Callable[[str], str]
 
@@ -74,7 +77,7 @@ def map_text(value: Any, change: Callable[[str], str], is_data: bool = False) ->
     if value.get("type") in ("base64", "redacted_thinking"):
         return value
     return {
-        key: item if key in STRUCTURE and not isinstance(item, dict) else map_text(item, change, key == "input")
+        key: item if key in STRUCTURE and not isinstance(item, dict) else map_text(item, change, key in USERS_JSON)
         for key, item in value.items()
     }
 

@@ -31,15 +31,17 @@ class Call:
     id: str
     name: str
     input: Any
-    """The model's arguments, or a person's in their place."""
+    """The model's arguments, or a person's or a hook's in their place."""
     position: int
     idempotency_key: str
     block: Json
     """The `tool_use` block, as the model sent it."""
     status: Status = "queued"
+    is_hooked: bool = False
+    """The call hooks have had their say on these arguments."""
     approved: bool = False
     edit_notice: str | None = None
-    """If a person changed the arguments: what to tell the model, with `{arguments}` where they go."""
+    """If the arguments were changed: what to tell the model, with `{arguments}` where they go."""
     attempts: int = 0
     began_unsafe: bool = False
     """It may have run before the run adopted a set-up in which its tool is idempotent."""

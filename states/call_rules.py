@@ -14,6 +14,7 @@ from .run_state import RunState
 
 TRIGGERS: dict[type[ev.AboutCall], str] = {
     ev.CallDispatched: "start",
+    ev.CallEdited: "edit",
     ev.CallGated: "gate",
     ev.CallRefused: "refuse",
     ev.CallReturned: "return",
@@ -85,6 +86,8 @@ def _about_call(book: Rulebook, run: RunState, event: ev.AboutCall, ruling: Ruli
     ruling.call_rows.append(row)
     if isinstance(event, ev.Approved) and event.input not in (None, call.input):
         row.words = book.words.edited
+    if isinstance(event, ev.CallEdited):
+        row.words = book.words.edited_by_hook
     if isinstance(event, ev.Denied):
         row.words = book.words.denied_because.format(why=event.why) if event.why else book.words.denied
     if isinstance(event, ev.Outcome) and call.edit_notice:
@@ -99,7 +102,7 @@ def _about_call(book: Rulebook, run: RunState, event: ev.AboutCall, ruling: Ruli
 def _key_changes(run: RunState, call: Call, event: ev.AboutCall) -> KeyChanges:
     """For a call that an event closes. That a retry failed says nothing of the try before it."""
     changes: KeyChanges = {}
-    if isinstance(event, ev.Resolved) or (isinstance(event, ev.Outcome) and not event.is_error):
+    if isinstance(event, ev.Resolved) or (isinstance(event, ev.Outcome) and event.has_succeeded):
         changes |= keys.settle(run, call)
     elif call.attempts > 1 if isinstance(event, ev.EndedLate) else call.doubt:
         changes |= keys.unsettle(run, call)

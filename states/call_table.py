@@ -28,6 +28,7 @@ CALL_TABLE = Table(
     # The driver's plans.
     CallRow(("start",), ("queued",), "started"),
     CallRow(("start",), ("in-doubt",), "started", when="safe to repeat"),
+    CallRow(("edit",), ("queued",), "queued"),
     CallRow(("gate",), ("queued", "in-doubt"), "gated"),
     CallRow(("refuse",), ("queued", "gated", "in-doubt"), "done"),
     # What the tool or the sub-agent did.

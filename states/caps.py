@@ -13,6 +13,8 @@ class Cap(NamedTuple):
 
     reason: CapReason
     detail: str
+    is_of_phase: bool = False
+    """It is the phase's own `max_steps`, which no `Limits` can raise."""
 
 
 def has_budget(limits: Limits) -> bool:
@@ -37,7 +39,7 @@ def budget_reached(run: RunState) -> Cap | None:
 
 def room_to_go_on(run: RunState) -> tuple[str, float] | None:
     """The limit that holds a run back, and twice what the run has used of it or was allowed, whichever is more."""
-    if not (reached := limit_reached(run)):
+    if not (reached := limit_reached(run)) or reached.is_of_phase:
         return None
     name = reached.reason.replace("-", "_")
     used = {"max_cost": run.cost or 0.0, "max_seconds": run.seconds, "max_total_tokens": run.usage.total_tokens}
@@ -61,6 +63,9 @@ def limit_reached(run: RunState) -> Cap | None:
     for repeat in run.tries.repeats:
         if limits.max_repeats is not None and repeat.count >= limits.max_repeats:
             return Cap("max-repeats", f"{repeat.tool} failed the same way {repeat.count} times")
+    in_phase = min(steps, run.steps - run.course.entered_at)
+    if run.phase and (most := run.saved_phase.max_steps) and in_phase >= most:
+        return Cap("max-steps", f"it has used {in_phase} of the {most} model calls of the phase {run.phase!r}", True)
     if limits.max_steps is not None and steps >= limits.max_steps:
         return Cap("max-steps", f"it has used {steps} of {limits.max_steps} model calls")
     return budget_reached(run)

@@ -26,6 +26,18 @@ class InvalidTool(InvalidInput):
     """A tool cannot be offered to the API as it is defined."""
 
 
+class Blocked(StateloopError):
+    """Raise this from a hook to stop a message, a call, a result or an answer.
+
+    For a prompt or a follow-up it reaches the caller, and nothing is saved.
+    """
+
+    @property
+    def reason(self) -> str:
+        """Why, in the hook's words."""
+        return str(self) or "no reason was given"
+
+
 class InvalidDecision(StateloopError):
     """A decision names a call that is not waiting for it, or a run that cannot take it."""
 

@@ -14,10 +14,11 @@ from typing import Final, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from .call import Doubt, Pending
+from .data import Change
 from .errors import IllegalTransition
 from .history import Content, Json
 from .limits import Limits
-from .ruling import RowTaken, Ruling
+from .ruling import RowTaken, Ruling, UnlessEmpty
 from .run_state import RunState, Setup
 from .table import Reason
 from .usage import Spent, Usage, billed_usage, context_tokens
@@ -78,6 +79,9 @@ class Started(Event):
     limits: Limits
     setup: Setup
     prompt: Content
+    replaced: bool | None = None
+    """A hook gave this prompt in place of the caller's."""
+    data: Json | None = None
     has_deps: bool | None = None
     unsettled_keys: dict[str, str] | None = None
     """For a sub-agent: the idempotency keys of calls in its family whose outcome nobody learned."""
@@ -92,6 +96,8 @@ class Resumed(Event):
     limits: Json | None = None
     message: Content | None = None
     message_id: str | None = None
+    replaced: bool | None = None
+    """A hook gave this message in place of the caller's."""
     aside: bool | None = None
     """The message came from a process that had not called `run`, and so from no script."""
     last_answer: bool | None = None
@@ -113,6 +119,8 @@ class Adopted(Event):
     window: int = Field(gt=0)
     dropped_thinking: int
     """How many thinking blocks were bound to the old one."""
+    drops_notices: bool | None = None
+    """The system messages in the history go, since they name the old one's tools."""
 
 
 class Replied(Event):
@@ -127,6 +135,10 @@ class Replied(Event):
     """The limit that its request was sent with. The run's may have changed since."""
     invalid: str | None = None
     """Why the reply's text is not a valid typed answer."""
+    replaced: bool | None = None
+    """A hook gave this text in place of the model's."""
+    blocked: str | None = None
+    """Why a hook took its text out."""
     declined: Usage | None = None
     """What was billed for the attempts of models that refused before a fallback answered."""
     estimated_tokens: int | None = Field(default=None, gt=0)
@@ -160,6 +172,8 @@ class Repair:
     edits: Json
     """New values by their paths in the messages, such as `2.content.0`."""
     drops_thinking: bool
+    drops_notices: UnlessEmpty[bool] = False
+    """The system messages go, and the run's phases are announced in plain text from now on."""
 
 
 class RequestFailed(Event):
@@ -196,6 +210,16 @@ class Outcome(AboutCall):
     traceback: str | None = None
     original: str | None = None
     """The whole text of a result that was cut."""
+    replaced: bool | None = None
+    """A hook gave this content in place of the tool's, or blocked it."""
+    withheld: bool | None = None
+    """The tool succeeded, and the error says only that its result cannot be given."""
+    changes: list[Change] | None = None
+    """To the run's data."""
+
+    @property
+    def has_succeeded(self) -> bool:
+        return not self.is_error or bool(self.withheld)
 
 
 class CallReturned(Outcome):
@@ -241,6 +265,13 @@ class CallGated(Plan, AboutCall):
     """Why the approval predicate gave no answer."""
 
 
+class CallEdited(Plan, AboutCall):
+    """A hook has replaced the call's arguments."""
+
+    type: Literal["call-edited"] = "call-edited"
+    input: Json
+
+
 class CallDispatched(Plan, AboutCall):
     """The tool may run as soon as this is saved."""
 
@@ -253,6 +284,47 @@ class CallRefused(Plan, AboutCall):
 
     type: Literal["call-refused"] = "call-refused"
     error: str
+
+
+class Moved(Plan):
+    """The run takes an exit of `phase`."""
+
+    type: Literal["moved"] = "moved"
+    phase: str
+    to: str
+    after: str | None = None
+    """The tool whose success took it, unless that was `move_to`."""
+    window: int | None = Field(default=None, gt=0)
+    """That of the next phase's model, if it is another."""
+
+
+class Stayed(Plan):
+    """A call that could have taken an exit has succeeded, and no guard held."""
+
+    type: Literal["stayed"] = "stayed"
+    error: str | None = None
+    """Why a guard gave no answer."""
+
+
+class ExitGated(Plan):
+    """The move waits for approval."""
+
+    type: Literal["exit-gated"] = "exit-gated"
+    to: str
+
+
+class Announced(Plan):
+    """A notice of the run's phase enters the history."""
+
+    type: Literal["announced"] = "announced"
+
+
+class NoteReplaced(Plan):
+    """A hook has replaced or blocked the unread message that the event numbered `note` brought."""
+
+    type: Literal["note-replaced"] = "note-replaced"
+    note: int
+    message: Content
 
 
 class Delivered(Plan):
@@ -298,6 +370,15 @@ class Denied(Control, AboutCall):
     """A gated call is closed with an error."""
 
     type: Literal["denied"] = "denied"
+    why: str | None = None
+
+
+class ExitDecided(Control):
+    """A person approved or denied the move to a phase."""
+
+    type: Literal["exit-decided"] = "exit-decided"
+    to: str
+    approved: bool
     why: str | None = None
 
 
@@ -397,6 +478,7 @@ class Forked(Copied):
 AnyEvent = (
     Started | Resumed | Adopted | Replied | RequestFailed | RequestDropped | CallReturned | CallDoubted | CallSuspended
     | CallWithdrawn | CallGated | CallDispatched | CallRefused | Delivered | SummaryPlanned | Repaired | Stopped
+    | CallEdited | NoteReplaced | Moved | Stayed | ExitGated | Announced | ExitDecided
     | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip

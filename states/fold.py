@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from . import events as ev
-from . import fold_controls, fold_replies, history
+from . import fold_controls, fold_phases, fold_replies, history, keys
 from .call import Call
 from .errors import IllegalTransition
 from .fold_calls import find_call, move_calls
 from .fold_replies import replace_history
-from .parts import EarlierCalls, Origin, Progress, Queued, Steering, Window
+from .parts import Course, EarlierCalls, Origin, Progress, Queued, Steering, Window
 from .ruling import RowTaken
 from .run import Run
 from .run_state import RunState
@@ -34,6 +34,8 @@ class Moment(NamedTuple):
     """The run's state before it."""
     call: Call | None = None
     """The call that it was about, if that was still open."""
+    phase: str | None = None
+    """The run's phase before it."""
 
     @property
     def row(self) -> RowTaken | None:
@@ -45,6 +47,7 @@ def begin(event: ev.Event) -> Run[Any]:
     if not isinstance(event, ev.Started):
         raise IllegalTransition(f"a journal begins with 'started', not '{event.type}'")
     inherited = event.unsettled_keys or {}
+    table = event.setup.phase_table
     return Run(
         id=event.run_id,
         agent=event.agent,
@@ -55,7 +58,10 @@ def begin(event: ev.Event) -> Run[Any]:
         setup=event.setup,
         prompt=event.prompt,
         messages=[history.user(event.prompt)],
-        origin=Origin(event.nonce, has_deps=bool(event.has_deps)),
+        phase=table.start if table else None,
+        data=event.data or {},
+        course=Course(is_announced=table is None),
+        origin=Origin(event.nonce, bool(event.has_deps), data_digest=keys.digest(event.data) if event.data else None),
         progress=Progress(clock=event.at),
         steering=Steering(submitted=bool(event.submitted)),
         window=Window(event.window),
@@ -67,6 +73,7 @@ def apply(run: RunState, event: ev.Event) -> Moment:
     """Change `run` in place by one event."""
     ruling = event.ruling
     source = run.state
+    phase = run.phase
     call = None
     _keep_time(run, event)
     if ruling.row:
@@ -76,6 +83,8 @@ def apply(run: RunState, event: ev.Event) -> Moment:
         _check_call_rows(call, event)
     else:
         HANDLERS[type(event)](run, event)
+    if ruling.leaving_call is not None:
+        fold_phases.begin_leaving(run, event, ruling.leaving_call)
     if ruling.call_rows:
         move_calls(run, event)
         run.earlier.shown_ids |= dict.fromkeys(ruling.shown_ids)
@@ -84,7 +93,7 @@ def apply(run: RunState, event: ev.Event) -> Moment:
         run.earlier.unsettled_keys = {entry: key for entry, key in changed.items() if key is not None}
     if run.state in ((AWAITING, FINISHED) if run.calls else (DISPATCHING,)):
         raise IllegalTransition(f"'{event.type}' leaves the run {run.state} with {len(run.calls)} open calls")
-    return Moment(event, event.step if isinstance(event, ev.AboutCall) else run.steps, source, call)
+    return Moment(event, event.step if isinstance(event, ev.AboutCall) else run.steps, source, call, phase)
 
 
 def fold(events: Iterable[ev.Event]) -> Run[Any]:
@@ -169,7 +178,7 @@ def _resumed(run: RunState, event: ev.Resumed) -> None:
         run.inbox.follow_up_seq = run.progress.seq
         _begin_turn(run)
     if event.last_answer is False:
-        run.inbox.queued = [Queued(content) for content in run.inbox.from_user]
+        run.inbox.queued = [message for message in run.inbox.queued if message.from_user]
         run.turn.last_answer = False
     if event.ruling.words is not None:
         run.inbox.queued.append(Queued(event.ruling.words, from_user=False))
@@ -183,7 +192,9 @@ def _resumed(run: RunState, event: ev.Resumed) -> None:
 
 
 def _adopted(run: RunState, event: ev.Adopted) -> None:
-    replace_history(run, history.without_thinking(run.messages) if event.dropped_thinking else list(run.messages))
+    messages = history.without_system_messages(run.messages) if event.drops_notices else list(run.messages)
+    replace_history(run, history.without_thinking(messages) if event.dropped_thinking else messages)
+    fold_phases.adopt_phases(run, event)
     if event.setup.tools != run.setup.tools:
         run.turn.container = None
     for call in run.calls:
@@ -199,7 +210,8 @@ def _delivered(run: RunState, event: ev.Delivered) -> None:
     turn = run.turn
     if turn.server_calls:  # The turn was abandoned, or this would have waited for their results.
         replace_history(run, history.without_server_calls(run.messages, turn.server_calls))
-    run.messages.extend(history.user(message.content) for message in inbox.queued)
+    for message in inbox.queued:
+        run.messages = history.with_user_message(run.messages, message.content)
     inbox.quotes += inbox.from_user
     for index in sorted(event.ruling.unquoted, reverse=True):
         del inbox.quotes[index]
@@ -210,6 +222,11 @@ def _delivered(run: RunState, event: ev.Delivered) -> None:
     turn.answered = False
     if event.begins_turn:
         _begin_turn(run)
+
+
+def _note_replaced(run: RunState, event: ev.NoteReplaced) -> None:
+    queued = run.inbox.queued
+    queued[[message.note for message in queued].index(event.note)] = Queued(event.message)
 
 
 def _summary_planned(run: RunState, event: ev.SummaryPlanned) -> None:
@@ -224,6 +241,7 @@ def _stopped(run: RunState, event: ev.Stopped) -> None:
     run.tries.outage = reason == "api-error"
     if reason == "cancelled":
         run.steering.cancel_requested = False
+        fold_phases.reopen_exit(run)
 
 
 HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
@@ -237,6 +255,12 @@ HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.SummaryPlanned: _summary_planned,
     ev.Repaired: fold_replies.repaired,
     ev.Stopped: _stopped,
+    ev.NoteReplaced: _note_replaced,
+    ev.Moved: fold_phases.moved,
+    ev.Stayed: fold_phases.stayed,
+    ev.ExitGated: fold_phases.exit_gated,
+    ev.ExitDecided: fold_phases.exit_decided,
+    ev.Announced: fold_phases.announced,
     ev.Noted: fold_controls.noted,
     ev.PauseRequested: fold_controls.pause_requested,
     ev.CancelRequested: fold_controls.cancel_requested,

@@ -2,8 +2,8 @@
 
 import json
 
+from . import data, history, keys
 from . import events as ev
-from . import history, keys
 from .call import Call
 from .errors import IllegalTransition
 from .history import Content, Json
@@ -52,8 +52,16 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
     match event:
         case ev.CallDispatched():
             call.attempts += 1
+            call.is_hooked = True
             call.child = event.child
             call.child_changed = False
+        case ev.CallGated():
+            call.is_hooked = True
+        case ev.CallEdited():
+            call.input = event.input
+            call.edit_notice = row.words
+            call.is_hooked = True
+            call.approved = False  # What runs must be what a person saw.
         case ev.CallReturned():
             _charge(run, call, event.spent)
             _close(call, row, event.content, event.is_error)
@@ -77,12 +85,15 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
             if row.words is not None:
                 call.input = event.input
                 call.edit_notice = row.words
+                call.is_hooked = False
         case ev.Denied():
             _close(call, row, row.words or "", is_error=True)
         case ev.Resolved() | ev.EndedLate():
             _close(call, row, event.content, event.is_error)
         case ev.RetryAllowed():
             call.retry_id = event.next_id
+    if isinstance(event, ev.Outcome) and event.changes:
+        run.data = data.changed(run.data, event.changes)
 
 
 def _move_with_run(run: RunState, call: Call, row: CallRowTaken, event: ev.Event) -> None:
@@ -102,6 +113,7 @@ def revoke_approval(call: Call) -> None:
     """An edit goes with it, unless the call may have run with those arguments."""
     call.approved = False
     if not call.attempts:
+        call.is_hooked &= call.edit_notice is None
         call.input = call.block["input"]
         call.edit_notice = None
 

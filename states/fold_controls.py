@@ -8,7 +8,7 @@ from .table import PAUSED, WORKING
 
 
 def noted(run: RunState, event: ev.Noted) -> None:
-    run.inbox.receive(event.message, run.progress.seq)
+    run.inbox.receive(event.message, run.progress.seq, is_note=True)
     run.steering.held = bool(event.held)
 
 
@@ -50,6 +50,8 @@ def _copied(run: RunState, event: ev.Copied) -> None:
     # Neither a worker nor `resume --all` takes a copy up.
     run.steering.submitted = False
     run.steering.requeued = False
+    if (leaving := run.course.leaving) and leaving.status == "approved":
+        leaving.status = "gated"
     for row in event.ruling.call_rows:
         if row.trigger == "copy":
             revoke_approval(run.calls[row.position])

@@ -33,13 +33,16 @@ def replied(run: RunState, event: ev.Replied) -> None:
             _keep(run, event, unfinished=True)
             run.tries.late_pauses += run.turn.last_answer
         case "correct":
+            if ruling.drops_server_calls:
+                replace_history(run, history.without_server_calls(run.messages, run.turn.server_calls))
             _keep(run, event, unfinished=False)
-            run.messages.append(history.user(ruling.words or ""))
+            run.messages = history.with_user_message(run.messages, ruling.words or "")
             run.tries.invalid_answers += 1
         case "summarise":
             prompt = history.blocks_of(run.inbox.opening or run.prompt)
             opening = history.user(prompt + history.blocks_of(ruling.words or ""))
             replace_history(run, [opening, *history.without_thinking(run.messages[run.window.summary_cut :])])
+            run.course.is_announced &= run.phase is None
         case "discard":
             run.tries.discards += 1
         case "shrink":
@@ -53,6 +56,8 @@ def replied(run: RunState, event: ev.Replied) -> None:
 def _keep(run: RunState, event: ev.Replied, unfinished: bool) -> None:
     if event.kept:
         run.messages.append({"role": "assistant", "content": event.kept})
+    if run.phase and any(block["type"] == "compaction" for block in event.kept):
+        run.course.is_announced = False
     turn = run.turn
     is_under_way = unfinished or run.state == DISPATCHING
     turn.server_calls = history.open_server_calls(turn.server_calls, event.kept) if is_under_way else []
@@ -99,6 +104,10 @@ def repaired(run: RunState, event: ev.Repaired) -> None:
 
 
 def _repair(run: RunState, repair: ev.Repair) -> None:
+    if repair.drops_notices:
+        run.messages = history.without_system_messages(run.messages)
+        run.course.is_plain = True
+        run.course.is_announced = False
     if not run.prompt:  # An outline has no history to repair.
         replace_history(run, [])
         return

@@ -104,6 +104,22 @@ def without_thinking(messages: list[Json]) -> list[Json]:
     ]
 
 
+def before_system_message(messages: list[Json]) -> list[Json]:
+    """Less a system message at the end, which only a reply may follow. The same list, if there is none."""
+    return messages[:-1] if messages and messages[-1]["role"] == "system" else messages
+
+
+def with_user_message(messages: list[Json], content: Content) -> list[Json]:
+    """The same list with one more message, unless that has to go before a system message."""
+    earlier = before_system_message(messages)
+    earlier += [user(content), *messages[len(earlier) :]]
+    return earlier
+
+
+def without_system_messages(messages: list[Json]) -> list[Json]:
+    return [message for message in messages if message["role"] != "system"]
+
+
 def without_server_calls(messages: list[Json], ids: list[str]) -> list[Json]:
     def kept(block: Json) -> Json:
         made_by = (block.get("caller") or {}).get("tool_id")

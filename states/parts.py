@@ -4,9 +4,9 @@ No part grows with the length of the run, since every snapshot holds them all.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from .history import Content
+from .history import Content, Json
 
 
 @dataclass(slots=True)
@@ -19,6 +19,8 @@ class Origin:
     """Its tools have been given `deps`, so it must not go on without."""
     redacted: bool = False
     """It was loaded from a redacted export."""
+    data_digest: str | None = None
+    """Of the data that it was started with."""
 
 
 @dataclass(slots=True)
@@ -53,6 +55,8 @@ class Queued(NamedTuple):
     content: Content
     from_user: bool = True
     """Otherwise it is the engine's request for a last answer."""
+    note: int | None = None
+    """For one that was sent with no agent code, and that no hook has changed: the number of its event."""
 
 
 @dataclass(slots=True)
@@ -80,8 +84,8 @@ class Inbox:
     def asks_last_answer(self) -> bool:
         return not all(message.from_user for message in self.queued)
 
-    def receive(self, content: Content, seq: int) -> None:
-        self.queued.append(Queued(content))
+    def receive(self, content: Content, seq: int, is_note: bool = False) -> None:
+        self.queued.append(Queued(content, note=seq if is_note else None))
         self.latest_seq = seq
         self.has_news = True
 
@@ -104,6 +108,44 @@ class Turn:
     """The ids of the calls to the API's own tools that have no result yet."""
     container: str | None = None
     """The id of the container in which those tools run."""
+
+
+@dataclass(slots=True)
+class Leaving:
+    """A call that can take an exit has succeeded. Nothing else happens until the run has moved, or stayed."""
+
+    id: str
+    """What a person decides the move by."""
+    call_id: str
+    idempotency_key: str
+    after: str | None = None
+    """The call's tool, unless it was `move_to`."""
+    result: Content | None = None
+    """Unless it was withheld."""
+    to: str | None = None
+    """Where the model asked to go, or the exit that needs approval."""
+    status: Literal["undecided", "gated", "approved"] = "undecided"
+
+
+@dataclass(slots=True)
+class Course:
+    """The run's way through its phases."""
+
+    entered_at: int = 0
+    """The run's steps when it entered its phase."""
+    left: str | None = None
+    """The phase before."""
+    leaving: Leaving | None = None
+    is_announced: bool = True
+    """The history tells the model where the run stands."""
+    notice: Json | None = None
+    """The latest message that did."""
+    remark: str = ""
+    """For the next one."""
+    is_plain: bool = False
+    """The endpoint has refused system messages."""
+    moves: dict[str, dict[str, int]] = field(default_factory=dict)
+    """How often it has gone from each phase to each other."""
 
 
 @dataclass(slots=True)

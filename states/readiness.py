@@ -23,6 +23,8 @@ WAYS_ON = {
     "refusal": "Resume it with a new message, or adopt another model",
     "protocol": "Resume it to ask again",
     "invalid-output": "Resume it to ask again",
+    "early-answer": "Resume it to ask again, with a message if it needs to know more",
+    "blocked": "Resume it to ask again",
     "cancelled": "Resume it with a new message",
     None: "Resume it with a message to go on",
 }
@@ -79,6 +81,8 @@ def way_on(run: RunState) -> str:
         return WAYS_ON[reason]
     need = needs(run)
     if need == "higher-limit" and (cap := limit_reached(run)):
+        if cap.is_of_phase:
+            return "Resume it with a message, or adopt a higher max_steps for the phase"
         return f"Resume it with a higher {cap.reason.replace('-', '_')}"
     return "Resume it" if need == "driver" else WAYS_ON[run.reason]
 
@@ -87,6 +91,7 @@ def explanation(run: RunState, other_way_on: str | None = None) -> str:
     reason = f" ({run.reason})" if run.reason else ""
     detail = "its calls have been decided" if is_decided(run) else run.detail
     because = f": {detail.rstrip('.')}" if detail else ""
+    phase = f" in the phase {run.phase!r}" if run.phase else ""
     notes = len(run.notes)
     unread = f" It has {notes} unread message{'s' * (notes > 1)}." if notes else ""
-    return f"Run {run.id!r} is {run.state}{reason}{because}.{unread} {other_way_on or way_on(run)}."
+    return f"Run {run.id!r} is {run.state}{reason}{phase}{because}.{unread} {other_way_on or way_on(run)}."

@@ -35,6 +35,10 @@ def reply_facts(bounds: Bounds, run: RunState, event: ev.Replied, has_calls: boo
         facts.append("last invalid answer" if is_last_correction else "invalid answer")
     if run.turn.last_answer and tries.late_pauses >= bounds.corrections:
         facts.append("last pause")
+    if event.blocked:
+        facts.append("last blocked answer" if is_last_correction else "blocked answer")
+    if not has_calls and is_early(run):
+        facts.append("last early answer" if is_last_correction else "early answer")
     if is_last_discard:
         facts.append("last discard")
     if is_last_overflow:
@@ -42,6 +46,12 @@ def reply_facts(bounds: Bounds, run: RunState, event: ev.Replied, has_calls: boo
     if run.inbox.queued:
         facts.append("message waiting")
     return facts
+
+
+def is_early(run: RunState) -> bool:
+    """Whether an answer now would finish the run in a phase that is not final. A last answer may."""
+    would_finish = run.purpose == "turn" and not run.inbox.queued
+    return run.phase is not None and would_finish and not run.phase_table.may_finish_in(run.phase)
 
 
 def _output_tokens(event: ev.Replied) -> int:

@@ -62,6 +62,13 @@ class Words:
     broke_protocol: str
     asked_for: str
     request_id: str
+    # Format 1 had no phases and no hooks.
+    edited_by_hook: str = ""
+    blocked_answer: str = ""
+    early_answer: str = ""
+    exit_denied: str = ""
+    blocked: str = ""
+    answered_early: str = ""
 
 
 @dataclass(frozen=True)
@@ -137,6 +144,12 @@ RULEBOOK = Rulebook(
         broke_protocol="the reply stopped with {stop_reason!r} and held {calls} tool calls",
         asked_for=", where a {purpose} was asked for",
         request_id=" (request id {id})",
+        edited_by_hook="A check changed this call's arguments to {arguments}.",
+        blocked_answer="Your answer was withheld, and nobody has seen it: {why}\nAnswer again.",
+        early_answer="You cannot finish in the phase {phase!r}, so that answer was not taken. {possible}",
+        exit_denied="A person denied the move to the phase {to!r}.",
+        blocked="a hook blocked the answer: {why}",
+        answered_early="the model answered in the phase {phase!r}, which is not final",
     ),
     needs_message=lambda run: needs(run) == "message",
 )

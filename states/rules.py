@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import get_args
 
 from . import events as ev
-from . import fold, history, keys
+from . import fold, history, keys, phase_rules
 from .call_rules import asks_last_answer, rule_on_calls
 from .fold import Moment
 from .history import Json
 from .readiness import waiting_reason
-from .reply_facts import reply_facts
+from .reply_facts import is_early, reply_facts
 from .rulebook import RULEBOOK, Rulebook, Words
 from .ruling import RowTaken, Ruling
 from .run_state import RunState
@@ -28,6 +28,7 @@ def enact(run: RunState, event: ev.Event) -> Moment:
 def rule(book: Rulebook, run: RunState, event: ev.Event) -> Ruling:
     """What `event` would do to `run`. Raises `IllegalTransition` if a table has no row for it."""
     ruling = rule_on_calls(book, run, event)
+    ruling.leaving_call = phase_rules.leaving_call(run, event, ruling)
     match event:
         case ev.AboutCall():
             if ruling.call_rows and run.state == DISPATCHING and _closes_last_call(run, ruling):
@@ -44,6 +45,10 @@ def rule(book: Rulebook, run: RunState, event: ev.Event) -> Ruling:
             ruling.unquoted = book.shaping.unquoted([*run.inbox.quotes, *run.inbox.from_user], book.bounds.quoted_chars)
         case ev.SummaryPlanned():
             ruling.words = book.words.summary_request
+        case ev.Announced():
+            ruling.words = phase_rules.notice(run)
+        case ev.ExitDecided(approved=False):
+            ruling.words = " ".join(filter(None, (book.words.exit_denied.format(to=event.to), event.why)))
         case ev.Copied():
             _copied(book, run, event, ruling)
     return ruling
@@ -75,12 +80,19 @@ def _replied(book: Rulebook, run: RunState, event: ev.Replied, ruling: Ruling) -
             ruling.new_calls = keys.name_calls(run, calls, book.bounds.shown_ids)
         case "continue":
             kept = history.without_trailing_space(kept)
+        case "correct" if event.blocked:
+            ruling.words = book.words.blocked_answer.format(why=event.blocked)
+            ruling.detail = book.words.blocked.format(why=event.blocked)
+        case "correct" if is_early(run):
+            ruling.words = book.words.early_answer.format(phase=run.phase, possible=phase_rules.what_is_possible(run))
+            ruling.detail = book.words.answered_early.format(phase=run.phase)
         case "correct" if event.invalid and not calls:
             # It shows the schema, since some endpoints ignore the request's.
             schema = json.dumps((run.setup.answer_format or {}).get("schema"), ensure_ascii=False)
             ruling.words = book.words.correction.format(problems=event.invalid, schema=schema)
         case "correct":
             kept = []
+            ruling.drops_server_calls = bool(run.turn.server_calls)
             ruling.words = book.words.no_answer
         case "summarise":
             ruling.words = _summary_blocks(book, run, history.text_of(came))
@@ -103,6 +115,10 @@ def _why_stopped(words: Words, run: RunState, event: ev.Replied, reason: Reason 
         return words.cut.format(tokens=event.output_limit(run))
     if reason == "refusal":
         return str((event.message.get("stop_details") or {}).get("explanation") or words.declined)
+    if reason == "blocked":
+        return words.blocked.format(why=event.blocked)
+    if reason == "early-answer":
+        return words.answered_early.format(phase=run.phase)
     if reason == "protocol":
         asked = "" if run.purpose == "turn" else words.asked_for.format(purpose=run.purpose)
         return words.broke_protocol.format(stop_reason=stop, calls=calls) + asked
@@ -140,5 +156,6 @@ def _copied(book: Rulebook, run: RunState, event: ev.Copied, ruling: Ruling) -> 
     statuses = {row.position: row.dest for row in ruling.call_rows}
     reasons = ["approval" if status == "gated" else status for status in statuses.values()]
     reasons += [inner.reason for call in run.calls if call.position not in statuses for inner in call.child_pending]
+    reasons += ["approval"] if run.course.leaving and run.course.leaving.status != "undecided" else []
     ruling.row = _row(book, run, "pause", reason=waiting_reason(reasons) or "requested")
     ruling.detail = book.words.copied.format(how=event.type)

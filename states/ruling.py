@@ -53,11 +53,13 @@ class NewCall:
 class Ruling:
     row: Maybe[RowTaken] = None
     detail: Maybe[str] = None
-    """The run's `detail`, if that row stops it."""
+    """Why that row stops the run, or sends an answer back."""
     words: Maybe[Content] = None
-    """Said to the model: a correction, the frame of a summary, or a request for one or for a last answer."""
+    """Said to the model: a correction, the frame of a summary, a request for one or for a last answer, or a notice."""
     kept: Maybe[list[Json]] = None
     """A reply's blocks as they enter the history, if that is not as they came."""
+    drops_server_calls: UnlessEmpty[bool] = False
+    """Those that are open go from the history, since the reply that held their results does not enter it."""
     unquoted: UnlessEmpty[list[int]] = field(default_factory=list)
     """Which of the user's messages, by their places among those kept so far, a compacted history is not to quote."""
     new_calls: UnlessEmpty[list[NewCall]] = field(default_factory=list)
@@ -66,5 +68,7 @@ class Ruling:
     """To the run's unsettled idempotency keys. Null removes one."""
     shown_ids: UnlessEmpty[list[str]] = field(default_factory=list)
     """Call ids that people have now met, and that no later call may have."""
+    leaving_call: Maybe[int] = None
+    """The position of a call whose success may take an exit."""
     repeat_memory: Maybe[int] = None
     """For how many steps a tool's failure counts as one of a series."""

@@ -6,9 +6,12 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from .call import Call, Pending
+from .errors import IllegalTransition
 from .history import Content, Json, describe_all
 from .limits import Limits
-from .parts import EarlierCalls, Inbox, Origin, Progress, Steering, Tries, Turn, Window
+from .parts import Course, EarlierCalls, Inbox, Origin, Progress, Steering, Tries, Turn, Window
+from .phase_table import MOVE_TO, PhaseTable, SavedPhase
+from .ruling import Maybe
 from .table import AWAITING, WORKING, Reason, State
 from .usage import Usage
 
@@ -26,6 +29,18 @@ class Setup(BaseModel):
     params: Json = {}
     idempotent: list[str] = []
     """The tools that were safe to repeat. Not sent."""
+    phase_table: Maybe[PhaseTable] = None
+
+    @property
+    def models(self) -> list[str]:
+        """Each that may be asked, in any phase."""
+        phases = self.phase_table.phases.values() if self.phase_table else ()
+        return list(dict.fromkeys([self.model, *(phase.model for phase in phases if phase.model)]))
+
+    def model_in(self, phase: str | None) -> str:
+        """Without a phase, in the first."""
+        table = self.phase_table
+        return (table and table.phases[phase or table.start].model) or self.model
 
     @property
     def answer_format(self) -> Json | None:
@@ -49,6 +64,8 @@ class RunState(BaseModel):
     parent: str | None = None
     """For a sub-agent: the id of the run that called it."""
     state: State = AWAITING
+    phase: str | None = None
+    """Where the user's own process stands, if the agent has phases."""
     reason: Reason | None = None
     """Why it is paused, capped or failed."""
     detail: str | None = None
@@ -76,6 +93,8 @@ class RunState(BaseModel):
     prompt: Content
     messages: list[Json]
     """The live context, as wire JSON."""
+    data: Json = {}
+    """The run's own mapping, which the model does not see."""
 
     # The loop's own bookkeeping.
     calls: list[Call] = []
@@ -87,11 +106,39 @@ class RunState(BaseModel):
     inbox: Inbox = Field(default_factory=Inbox)
     turn: Turn = Field(default_factory=Turn)
     tries: Tries = Field(default_factory=Tries)
+    course: Course = Field(default_factory=Course)
 
     @property
     def at_rest(self) -> bool:
         """Whether it is paused, finished, capped or failed."""
         return self.state not in WORKING
+
+    @property
+    def model(self) -> str:
+        """The model that answers now."""
+        return self.setup.model_in(self.phase)
+
+    @property
+    def phase_table(self) -> PhaseTable:
+        """For a run that is in a phase."""
+        if self.setup.phase_table is None:
+            raise IllegalTransition("the run has no phases")
+        return self.setup.phase_table
+
+    @property
+    def saved_phase(self) -> SavedPhase:
+        """For a run that is in a phase."""
+        return self.phase_table.phases[self.phase or ""]
+
+    @property
+    def phase_just_left(self) -> str | None:
+        """The phase of the latest reply, if the run has moved since."""
+        return self.course.left if self.course.entered_at == self.steps else None
+
+    @property
+    def hides_tools(self) -> bool:
+        """Whether the model is shown only the tools of its phase."""
+        return self.phase is not None and self.phase_table.hides_tools and not self.course.is_plain
 
     @property
     def purpose(self) -> Purpose:
@@ -107,8 +154,10 @@ class RunState(BaseModel):
 
     @property
     def pending(self) -> list[Pending]:
-        """The calls that wait for a person, those of sub-agents included."""
+        """The calls that wait for a person, those of sub-agents included. An exit waits as a call to `move_to`."""
         found = []
+        if (leaving := self.course.leaving) and leaving.status == "gated":
+            found.append(Pending(leaving.id, MOVE_TO, {"phase": leaving.to}, "approval"))
         for call in self.calls:
             if call.status == "gated":
                 found.append(Pending(call.pending_id, call.name, call.input, "approval"))
@@ -124,4 +173,4 @@ class RunState(BaseModel):
         return list(dict.fromkeys([*self.unread, *(note for pending in self.pending for note in pending.notes)]))
 
 
-BOOKKEEPING = {"calls", "origin", "progress", "steering", "window", "earlier", "inbox", "turn", "tries"}
+BOOKKEEPING = {"calls", "origin", "progress", "steering", "window", "earlier", "inbox", "turn", "tries", "course"}

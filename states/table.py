@@ -34,7 +34,7 @@ WORKING = (AWAITING, DISPATCHING)
 
 PauseReason = Literal["approval", "in-doubt", "requested", "crashed"]
 CapReason = Literal["max-steps", "max-tokens", "max-total-tokens", "max-cost", "max-seconds", "max-repeats", "context"]
-FailReason = Literal["api-error", "refusal", "protocol", "invalid-output", "cancelled"]
+FailReason = Literal["api-error", "refusal", "protocol", "invalid-output", "early-answer", "blocked", "cancelled"]
 Reason = PauseReason | CapReason | FailReason
 
 # `reply_facts.py` and `rules.py` work these out. Only format 1 has a row for a "blank summary".
@@ -42,7 +42,7 @@ Fact = Literal[
     "calls", "calls at a stop sequence", "may be cut", "no tools allowed", "window filled", "window filled for good",
     "summary", "blank summary", "unusable summary", "unusable last answer", "unusable again", "invalid answer",
     "last invalid answer", "last discard", "last overflow", "last try", "message waiting", "open calls",
-    "needs a message", "last pause",
+    "needs a message", "last pause", "early answer", "last early answer", "blocked answer", "last blocked answer",
 ]  # fmt: skip
 
 # What becomes of the reply that took the row. Without one, it stays out of the history.
@@ -69,6 +69,8 @@ OWN_TRIGGERS = {UNKNOWN_STOP, "too_long", "api_error", "calls_done", "cap", "pau
 _reply = partial(RunRow, sources=(AWAITING,))
 
 REPLY_ROWS = (
+    _reply(END, when="last blocked answer", dest=FAILED, reason="blocked"),
+    _reply(END, when="blocked answer", dest=AWAITING, handling="correct"),
     # With tools turned off, a model may say nothing, and some endpoints let it make calls all the same.
     _reply(TOOL_USE + END, when="unusable again", dest=FAILED, reason="protocol"),
     _reply(TOOL_USE + END, when="unusable summary", dest=AWAITING, handling="discard"),
@@ -81,6 +83,8 @@ REPLY_ROWS = (
     _reply(TOOL_USE + END_TURN, when="calls", dest=DISPATCHING, handling="keep"),
     _reply(TOOL_USE, dest=FAILED, reason="protocol"),
     _reply(("stop_sequence", *GO_ON), when="calls", dest=FAILED, reason="protocol"),
+    _reply(END, when="last early answer", dest=FAILED, reason="early-answer"),
+    _reply(END, when="early answer", dest=AWAITING, handling="correct"),
     _reply(END, when="last invalid answer", dest=FAILED, reason="invalid-output"),
     _reply(END, when="invalid answer", dest=AWAITING, handling="correct"),
     _reply(END, when="message waiting", dest=AWAITING, handling="keep"),

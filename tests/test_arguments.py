@@ -1,5 +1,6 @@
 """What the model is told of an argument is what is checked, and what the function gets."""
 
+import asyncio
 import dataclasses
 import datetime
 import enum
@@ -157,7 +158,7 @@ def test_an_alias_is_the_models_name_and_the_predicate_uses_the_functions(field)
     made = taking(str, field, approval=lambda value: value == "prod")
     assert made.definition["input_schema"]["properties"] == {"from": {"type": "string", "description": "The value."}}
     assert gets(made, **{"from": "prod"}) == "prod"
-    assert made.bind_approval(made.validate({"from": "prod"}))() is True
+    assert asyncio.run(made.needs_approval(made.validate({"from": "prod"}), None)) is True
 
 
 def test_a_predicate_that_names_the_alias_is_refused_since_it_would_never_see_the_value():

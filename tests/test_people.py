@@ -286,7 +286,7 @@ def test_a_message_just_after_a_cancel_revives_a_live_run_too(make):
 
 
 def test_a_stuck_predicate_means_ask_and_the_reply_is_saved_meanwhile(make, bank, monkeypatch):
-    monkeypatch.setattr("stateloop.engine.driver.screening.PREDICATE_SECONDS", 0.1)
+    monkeypatch.setattr("stateloop.tools.checks.CHECK_SECONDS", 0.1)
     steps = []
     stuck = tool(bank.refund, approval=lambda: steps.append(Runs().get("r").steps) or not bank.release.wait(60))
     assert make(call("refund", amount=1), tools=[stuck]).run("go", run_id="r").reason == "approval"

@@ -1,5 +1,6 @@
 """What the planner does next, from a run and the agent's tools alone."""
 
+import asyncio
 from types import SimpleNamespace
 
 import pytest
@@ -7,10 +8,13 @@ from stories import INNER, SCHEMA, SERVER_CALL, SETUP, WORDS, Story, a_call, owi
 
 from stateloop.engine.config import Config, SubAgent
 from stateloop.engine.driver.planner import Planner
+from stateloop.engine.driver.questions import ask_all
+from stateloop.engine.hooks import Chains
 from stateloop.states import events as ev
 from stateloop.states.call import Pending
 from stateloop.states.limits import Limits
 from stateloop.tools.definition import Tool
+from stateloop.tools.toolbox import Toolbox
 
 SUMMARY = ev.SummaryPlanned(cut=1)
 TASK = use("helper", task="Do it")
@@ -21,7 +25,7 @@ def never_run(amount=1, to=""):
 
 
 def config_of(tools, on_doubt="pause"):
-    return Config(None, SETUP, Limits(), tools, on_doubt, {}, None, None, None)
+    return Config(None, SETUP, Limits(), Toolbox(tools.values()), {}, Chains(), on_doubt, {}, None, None, None)
 
 
 def planner(pay=None, read=None, helper=None, on_doubt="pause", compaction=None):
@@ -31,7 +35,7 @@ def planner(pay=None, read=None, helper=None, on_doubt="pause", compaction=None)
         "read": Tool({"name": "read", "input_schema": SCHEMA}, never_run, **{"idempotent": True} | (read or {})),
         "helper": SubAgent(config_of({}), "helper", "Helps.", helper or {}),
     }
-    return Planner(config_of(tools, on_doubt), SimpleNamespace(plan_compaction=lambda run: compaction))
+    return Planner(config_of(tools, on_doubt), SimpleNamespace(plan_compaction=lambda run: compaction), lambda: None)
 
 
 def due(story, **agent):
@@ -76,7 +80,7 @@ def test_a_pause_stops_a_paused_run_again_and_leaves_a_finished_one():
 def test_a_run_that_keeps_killing_its_process_starts_nothing():
     story = a_call("started", "read").resume(crashes=3)
     assert plans(story) == stops("in-doubt")
-    assert planner(read={"approval": lambda: True}).unjudged(story.run) == []
+    assert planner(read={"approval": lambda: True}).questions(story.run) == []
 
 
 def test_a_note_comes_before_a_limit_and_a_limit_before_a_summary():
@@ -161,29 +165,29 @@ def test_edited_arguments_are_checked_again():
 
 
 def test_a_predicate_is_asked_once_for_each_call_and_its_verdict_is_obeyed():
-    story, same = a_call("queued"), planner(pay={"approval": lambda: True})
-    [screened] = same.unjudged(story.run)
-    screened.gated, screened.predicate_error = True, "It raised"
-    assert same.unjudged(story.run) == []
-    assert same.due(story.run) == [ev.CallGated(step=1, position=0, error="It raised")]
+    story, same = a_call("queued"), planner(pay={"approval": lambda: 1 / 0})
+    assert same.due(story.run) == []
+    asyncio.run(ask_all(same.questions(story.run)))
+    assert same.questions(story.run) == []
+    assert same.due(story.run) == [ev.CallGated(step=1, position=0, error="ZeroDivisionError: division by zero")]
 
 
-def test_a_call_waits_for_the_users_own_validators_even_once_it_is_approved():
+def test_a_call_waits_for_the_users_own_validators_even_once_it_is_approved(monkeypatch):
     story, same = a_call("gated").approve(), planner()
-    same.screened(story.run, story.run.calls[0]).arguments = None
-    assert len(same.unjudged(story.run)) == 1
+    monkeypatch.setattr(Tool, "has_validators", True)
+    assert len(same.questions(story.run)) == 1
 
 
 def test_a_verdict_is_not_used_for_the_next_reply():
     block, same = use("pay"), planner(pay={"approval": lambda: True})
     story = Story().reply(block)
-    same.unjudged(story.run)[0].gated = False
-    assert len(same.unjudged(story.start().end().reply(block).run)) == 1
+    asyncio.run(ask_all(same.questions(story.run)))
+    assert len(same.questions(story.start().end().reply(block).run)) == 1
 
 
 def test_a_predicate_is_not_asked_about_a_call_that_is_approved_or_running():
-    assert planner(pay={"approval": lambda: True}).unjudged(a_call("gated").approve().run) == []
-    assert planner(pay={"approval": lambda: True}).unjudged(a_call("started").run) == []
+    assert planner(pay={"approval": lambda: True}).questions(a_call("gated").approve().run) == []
+    assert planner(pay={"approval": lambda: True}).questions(a_call("started").run) == []
 
 
 def test_an_approval_outlasts_a_crash_but_not_a_copy():

@@ -2,7 +2,8 @@
 
 from .builtin.calculator import calculator
 from .builtin.files import file_tools
-from .definition import OutcomeUnknown, Tool, ToolContext, tool
+from .context import Data, ToolContext
+from .definition import OutcomeUnknown, Tool, tool
 from .mcp.tools import mcp_tools
 
-__all__ = ["OutcomeUnknown", "Tool", "ToolContext", "calculator", "file_tools", "mcp_tools", "tool"]
+__all__ = ["Data", "OutcomeUnknown", "Tool", "ToolContext", "calculator", "file_tools", "mcp_tools", "tool"]

@@ -2,16 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, ParamSpec, TypedDict, Unpack, cast, get_args, get_origin, overload
+from typing import Any, Generic, ParamSpec, TypedDict, Unpack, cast, overload
 
 from pydantic import PydanticUserError
 from typing_extensions import TypeVar
 
 from ..states.errors import InvalidTool
 from . import api_tools, schemas
+from .checks import BadAnswer, Check
+from .context import Data, ToolContext, filled_with, offered
 from .decoding import decoded
 from .schemas import Json
 from .values import plain
@@ -22,7 +23,6 @@ NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Deps = TypeVar("Deps", default=Any)
 
 
 class OutcomeUnknown(Exception):
@@ -34,19 +34,6 @@ class ErrorResult(Exception):
 
     def __init__(self, content: Any) -> None:
         self.content = content
-
-
-@dataclass(frozen=True, slots=True)
-class ToolContext(Generic[Deps]):
-    """Given to a parameter of this type, and hidden from the model."""
-
-    run_id: str
-    call_id: str
-    """The id that the model gave this call."""
-    idempotency_key: str
-    """The same for every repeat of one call. Pass it to services that take such a key."""
-    deps: Deps = field(repr=False)
-    """What `run` or `resume` was given as `deps`, or else what the agent's `deps` function made. Never saved."""
 
 
 class Options(TypedDict, total=False):
@@ -115,7 +102,7 @@ class Tool(Generic[P, R]):
             schema: Any = self.definition.get("input_schema")
             # The API keeps the schemas of its own client tools, such as bash, so the signature stands in.
             if schema is None and not api_tools.is_custom(definition):
-                schema, _validate = schemas.for_client_tool(function, _offered(function))
+                schema, _validate = schemas.for_client_tool(function, offered(function))
             schemas.check_for_api(schema)
             if self.definition.get("strict"):
                 schemas.refuse_recursion(schema)
@@ -127,7 +114,9 @@ class Tool(Generic[P, R]):
 
     def _read_signature(self, schema: Json, hand_written: bool) -> None:
         parameters = schemas.parameters(self.function)
-        self._context_names = [p.name for p in parameters if _is_context(self.function, p)]
+        self._filled = {p.name: kind for p in parameters if (kind := filled_with(self.function, p))}
+        self.takes_context = ToolContext in self._filled.values()
+        self.takes_data = Data in self._filled.values()
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
         names = set(schema.get("properties") or ())
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
@@ -137,18 +126,20 @@ class Tool(Generic[P, R]):
         if self._validate.names is not None:
             names = set(self._validate.names)
         elif not api_tools.is_custom(self.definition):
-            names |= {p.name for p in parameters if p.kind is not p.VAR_KEYWORD} - set(self._context_names)
-        self._approval_names: list[str] | None = None
-        if callable(self.approval):
-            asked = [p.name for p in schemas.parameters(self.approval) if p.kind is not p.VAR_KEYWORD]
-            if set(asked) <= names:
-                self._approval_names = asked
-            elif len(asked) != 1 or asked[0] not in ALL_ARGUMENTS:
-                # Handing a misspelt name the whole dict would make `env == "prod"` false, and open the gate.
-                raise ValueError(
-                    f"its approval predicate asks for {sorted(set(asked) - names)}; "
-                    f"name some of {sorted(names)}, or take `args` to get them all as a dict"
-                )
+            names |= {p.name for p in parameters if p.kind is not p.VAR_KEYWORD} - set(self._filled)
+        self.predicate = self._as_predicate(self.approval, names) if callable(self.approval) else None
+
+    def _as_predicate(self, function: Callable[..., Any], names: set[str]) -> Check:
+        asked = [p.name for p in schemas.parameters(function) if p.kind is not p.VAR_KEYWORD]
+        self._predicate_takes_all = bool(asked) and asked[0] in ALL_ARGUMENTS and asked[0] not in names
+        known = {"ctx"} if self._predicate_takes_all else {"ctx", *names}
+        # Even with a default, a misspelt name would make `env == "prod"` false, and open the gate.
+        if not set(asked[self._predicate_takes_all :]) <= known:
+            raise ValueError(
+                f"its approval predicate asks for {sorted(set(asked) - known)}; "
+                f"name some of {sorted(names)} and `ctx`, or take `args` to get the arguments as a dict"
+            )
+        return Check(f"the approval predicate of {self.name}", function, known, self._predicate_takes_all)
 
     def validate(self, arguments: Any) -> Json:
         """The arguments as the function takes them, in a copy that it may change. Raises if they do not fit."""
@@ -167,34 +158,35 @@ class Tool(Generic[P, R]):
         return bool(self.definition.get("defer_loading"))
 
     @property
-    def takes_context(self) -> bool:
-        """Whether the function has a `ToolContext` parameter."""
-        return bool(self._context_names)
-
-    @property
     def has_validators(self) -> bool:
         """Whether `validate` calls functions, which may be the user's and take any time."""
         return self._validate.calls_functions
 
-    def bind(self, arguments: Json, context: ToolContext[Any]) -> Callable[[], Any]:
-        """The function with its validated arguments and context filled in, ready to call."""
-        by_name = arguments | dict.fromkeys(self._context_names, context)
+    def bind(self, arguments: Json, context: ToolContext[Any], data: Data | None = None) -> Callable[[], Any]:
+        """The function with its validated arguments, context and data filled in, ready to call."""
+        by_name = arguments | {name: data if kind is Data else context for name, kind in self._filled.items()}
         in_order = [by_name.pop(name) for name in self._positional if name in by_name]
         function: Callable[..., R] = self.function  # The arguments were checked by schema, not against P.
         return partial(function, *in_order, **by_name)
 
-    def bind_approval(self, arguments: Json) -> Callable[[], Any]:
-        """The predicate gets the arguments that it names, or else all of them as one dict."""
-        predicate = self.approval
-        if not callable(predicate):
-            raise TypeError(f"Tool {self.name!r} has no approval predicate.")
-        defaults = {p.name: p.default for p in schemas.parameters(self.function) if p.default is not p.empty}
+    async def needs_approval(self, arguments: Json, context: ToolContext[Any]) -> bool:
+        """Whether a person must approve a call with these validated arguments. Raises as `Check.ask` does."""
+        if self.predicate is None:
+            return bool(self.approval)
+        defaults = {p.name: p.default for p in offered(self.function) if p.default is not p.empty}
         everything = defaults | arguments
-        if self._approval_names is None:
-            return partial(predicate, everything)
-        if any(p.kind is p.VAR_KEYWORD for p in schemas.parameters(predicate)):
-            return partial(predicate, **everything)
-        return partial(predicate, **{name: everything.get(name) for name in self._approval_names})
+        values = {"ctx": context} if "ctx" in self.predicate.names else {}
+        if self._predicate_takes_all:
+            return await self.predicate.ask(values, everything, read=_yes_or_no)
+        return await self.predicate.ask(values | everything, read=_yes_or_no)
+
+    def is_like(self, other: "Tool[..., Any]") -> bool:
+        """Whether the two are the same tool, made twice."""
+        return (self.function, self.definition, _options_of(self)) == (
+            other.function,
+            other.definition,
+            _options_of(other),
+        )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function directly, with no validation, approval or timeout."""
@@ -202,18 +194,6 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
-
-
-def _offered(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """The parameters that are the model's to fill."""
-    return [p for p in schemas.parameters(function) if not _is_context(function, p)]
-
-
-def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
-    if isinstance(parameter.annotation, str) and "ToolContext" in parameter.annotation:
-        return True  # Its type argument may be a class that cannot be looked up from here.
-    kinds = (parameter.annotation, *get_args(parameter.annotation))
-    return any(ToolContext in (kind, get_origin(kind)) for kind in kinds)
 
 
 @overload
@@ -247,7 +227,7 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
             definition = function.to_dict()
             function = _sdk_caller(function)
         elif callable(function):
-            definition, validate = schemas.from_signature(function, _offered(function))
+            definition, validate = schemas.from_signature(function, offered(function))
         elif hasattr(function, "as_tool"):
             raise ValueError("it is an agent; pass its as_tool()")
         else:
@@ -260,6 +240,12 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
     except (ValueError, TypeError, PydanticUserError) as error:
         raise InvalidTool(f"Tool {label!r} cannot be used: {str(error).splitlines()[0].rstrip('.')}.") from None
     return Tool(definition, function, _validate=validate, **options)
+
+
+def _yes_or_no(verdict: Any) -> bool:
+    if verdict is None:
+        raise BadAnswer("it returned None, not True or False")
+    return bool(verdict)
 
 
 def _options_of(made: Tool[..., Any]) -> Options:
@@ -277,34 +263,3 @@ def _sdk_caller(runnable: Any) -> Callable[..., Any]:
         return runnable.call(arguments)
 
     return call
-
-
-class Toolbox:
-    """An agent's tools: the definitions that are sent, and the functions that answer to them."""
-
-    def __init__(self, items: Iterable[Any]) -> None:
-        self.definitions: list[Json] = []
-        self.tools: dict[str, Tool[..., Any]] = {}
-        self._names: set[str] = set()
-        self._add_all(items)
-        api_tools.check_together(self.definitions)
-
-    def _add_all(self, items: Iterable[Any]) -> None:
-        for item in items:
-            if isinstance(item, list | tuple):
-                self._add_all(item)
-            elif isinstance(item, dict):
-                api_tools.check_without_function(item)
-                self._define(plain(item))
-            else:
-                made = item if isinstance(item, Tool) else tool(item)
-                self._define(made.definition)
-                self.tools[made.name] = made
-
-    def _define(self, definition: Json) -> None:
-        name = definition.get("name")
-        if name in self._names:
-            raise InvalidTool(f"Two tools are named {name!r}. Rename one with tool(..., name=...).")
-        if name:
-            self._names.add(name)
-        self.definitions.append(definition)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from ..states.data import Change
 from .content import Content, Room, to_result
 from .definition import ErrorResult, Tool
 from .doubts import leaves_doubt
@@ -36,6 +37,16 @@ class Ending:
     original: str | None = None
     traceback: str | None = None
     seconds: float = 0.0
+    frames: str | None = None
+    """The traceback without the error's words."""
+    is_withheld: bool = False
+    """It is an error only because the function's value cannot be given."""
+    is_replaced: bool = False
+    changes: list[Change] | None = None
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.kind == "result" or self.is_withheld
 
 
 class Terminated(SystemExit):
@@ -47,13 +58,17 @@ def returned(value: Any, room: Room) -> Ending:
     try:
         return Ending("result", *to_result(value, room))
     except Exception as error:
-        text = f"The tool ran, so do not repeat it, but its result is unusable. {describe_error(error)}"
-        return Ending("error", *to_result(text, room), _format(error))
+        return unusable(error, room)
+
+
+def unusable(error: Exception, room: Room) -> Ending:
+    text = f"The tool ran, so do not repeat it, but its result is unusable. {describe_error(error)}"
+    return Ending("error", *to_result(text, room), _format(error), is_withheld=True)
 
 
 def raised(error: BaseException, room: Room, unrelated: BaseException | None = None) -> Ending:
-    # The SDK's ToolError can only have been raised if the SDK is loaded.
     """The ending of a function that raised: an error, or unknown if its effect may have happened."""
+    # The SDK's ToolError can only have been raised if the SDK is loaded.
     sdk_error = getattr(sys.modules.get("anthropic.lib.tools"), "ToolError", ErrorResult)
     said = error.content if isinstance(error, ErrorResult | sdk_error) else None
     try:
@@ -65,7 +80,8 @@ def raised(error: BaseException, room: Room, unrelated: BaseException | None = N
         failed = _is_the_tools_own(error) and not leaves_doubt(error, unrelated)
     except Exception:  # An error that cannot be read does not show that nothing happened.
         failed = False
-    return Ending("error" if failed else "unknown", content, original, _format(error))
+    frames = well_formed("".join(traceback.format_tb(error.__traceback__))[-MAX_TRACEBACK_CHARS:])
+    return Ending("error" if failed else "unknown", content, original, _format(error), frames=frames)
 
 
 def _is_the_tools_own(error: BaseException) -> bool:

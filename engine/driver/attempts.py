@@ -1,15 +1,13 @@
 """Between a call in a run and an attempt at its tool: the arguments in, and the event out."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...states import events as ev
-from ...states.call import Call, Doubt
+from ...states.call import Doubt
 from ...states.history import Json, describe_all
-from ...states.run import Run
-from ...tools.definition import ToolContext
 from ...tools.running import Attempt, Ending, Runner
-from ..inputs import room_for
+from .review import Review
 from .screening import Screened
 
 # An interrupt counts as a crash, so an idempotent tool runs again.
@@ -48,22 +46,23 @@ class Place(NamedTuple):
             "seconds": round(ending.seconds, 6),
             "traceback": ending.traceback,
             "original": ending.original,
+            "replaced": ending.is_replaced or None,
+            "withheld": ending.is_withheld or None,
+            "changes": ending.changes,
         }
 
 
 def start_attempt(
     runner: Runner,
-    run: Run[Any],
-    call: Call,
     screened: Screened,
-    deps: Any,
+    review: Review,
     on_end: Callable[[Ending], None],
     on_late: Callable[[Ending], None],
 ) -> Attempt:
+    """Its ending has yet to be reviewed."""
     tool = screened.tool
     if tool is None or screened.arguments is None:
-        raise RuntimeError(f"{call.name} was started without being screened.")
-    function = tool.bind(screened.arguments, ToolContext(run.id, call.id, call.idempotency_key, deps))
-    attempt = Attempt(function, room_for(run, call.position, len(run.calls)), on_end, on_late)
+        raise RuntimeError("A call was started without being screened.")
+    attempt = Attempt(tool.bind(screened.arguments, review.context, review.data), review.room, on_end, on_late)
     runner.start(attempt, tool)
     return attempt

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -20,6 +21,7 @@ from ..model.errors import MAX_TOKENS_HINT, MENDED_HINT, ApiError
 from ..model.repairs import plan_citations, plan_repair
 from ..model.request import RequestBuilder
 from ..redaction import masker
+from .hooking import answer_in, hooked_reply
 from .ports import ModelPort
 from .updates import Listener, TextDelta, ThinkingDelta
 
@@ -32,10 +34,11 @@ MIN_PROMPT_SHARE = 0.2
 
 
 class LiveModel(ModelPort):
-    def __init__(self, config: Config, model: Model, listener: Listener | None) -> None:
+    def __init__(self, config: Config, model: Model, listener: Listener | None, deps: Callable[[], Any]) -> None:
         self._config = config
         self._model = model
         self._listener = listener
+        self._deps = deps
         self._requests = RequestBuilder(config.live_params)
         self._open: Request | None = None
         """The request whose usage no event has carried yet."""
@@ -64,9 +67,12 @@ class LiveModel(ModelPort):
             return self._failure(run, ApiError("passing", f"no whole reply came in {longest:,.0f} s"))
         finally:
             self._deadline = None
-        invalid = await self._config.why_invalid(run, reply)
+        reply, replaced, blocked = await hooked_reply(self._config, run, reply, self._deps())
+        if self._config.hooks.answer and (answer := answer_in(run, reply)):
+            self._on_delta("text", answer)
+        invalid = None if blocked else await self._config.why_invalid(run, reply)
         self._open = None  # The reply's own event carries its usage.
-        cost, savings = prices.price(reply, run.setup.model)
+        cost, savings = prices.price(reply, run.model)
         return ev.Replied(
             message=reply,
             seconds=seconds,
@@ -74,6 +80,8 @@ class LiveModel(ModelPort):
             cache_savings=savings,
             max_tokens=max_tokens,
             invalid=invalid,
+            replaced=replaced,
+            blocked=blocked,
             declined=total_of(declined) if (declined := declined_parts(reply)) else None,
             estimated_tokens=self._estimated_tokens(run, reply),
         )
@@ -89,7 +97,8 @@ class LiveModel(ModelPort):
         listening = self._listener is not None and run.purpose != "summary"
         request = self._requests.build(run, listening)
         self._open = request
-        reply = await self._model.send(request, self._on_delta if listening else None)
+        # Until a reply is whole, nobody knows whether it is an answer that a hook has to see first.
+        reply = await self._model.send(request, self._on_delta if listening and not self._config.hooks.answer else None)
         request.so_far = lambda: reply
         return reply, round(time.perf_counter() - began, 6)
 

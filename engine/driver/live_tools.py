@@ -13,14 +13,17 @@ from ...states import events as ev
 from ...states.call import Call
 from ...states.errors import StateloopError
 from ...states.run import Run
+from ...tools.loops import Caller
 from ...tools.running import Attempt, Ending, Runner
-from ..config import SubAgent
+from ...tools.threads import spawn
+from ..config import Config, SubAgent
 from ..journal.append import amend
 from ..runs.controls import tell_ancestors
 from ..store import Store
 from . import tracing
 from .attempts import Place, start_attempt
 from .ports import Report, ToolPort
+from .review import Review
 from .screening import Screened
 from .subagents import ChildRun, Driver
 
@@ -35,12 +38,16 @@ class _Running(NamedTuple):
 
 
 class LiveTools(ToolPort):
-    def __init__(self, store: Store, runner: Runner, driver_for: Callable[[Run[Any], Call, SubAgent], Driver]) -> None:
+    def __init__(
+        self, config: Config, store: Store, runner: Runner, driver_for: Callable[[Run[Any], Call, SubAgent], Driver]
+    ) -> None:
+        self._config = config
         self._store = store
         self._runner = runner
         self._driver_for = driver_for
         self._running: dict[int, _Running] = {}
         self._timers: list[asyncio.TimerHandle] = []
+        self._reviews: set[asyncio.Task[None]] = set()
         self._interrupted = False
         self.deps: Any = None
         self.is_superseded = False
@@ -53,15 +60,16 @@ class LiveTools(ToolPort):
     def start(self, run: Run[Any], call: Call, screened: Screened, report: Report) -> None:
         place = Place(run.steps, call.position, call.attempts)
         span = tracing.start_call_span(run, call)
+        review = Review(self._config, run, call, screened, self.deps)
         work: Attempt | ChildRun
         with trace.use_span(span) if span else nullcontext():
             if isinstance(tool := screened.tool, SubAgent):
                 driver = self._driver_for(run, call, tool)
-                work = ChildRun(driver, tool.config.limits, run, place, partial(self._end, place))
+                work = ChildRun(driver, tool.config.limits, review, place, partial(self._end, place))
             else:
-                on_end = partial(self._end_attempt, place)
-                on_late = partial(self._save_late, run.id, run.created_at, place)
-                work = start_attempt(self._runner, run, call, screened, self.deps, on_end, on_late)
+                save_late = partial(self._save_late, run.id, run.created_at, place)
+                on_end = partial(self._end_attempt, place, review, save_late)
+                work = start_attempt(self._runner, screened, review, on_end, partial(_review_late, review, save_late))
         self._running[call.position] = _Running(work, place, span, report)
 
     def stop(self, grace: float | None, interrupted: bool) -> None:
@@ -91,8 +99,23 @@ class LiveTools(ToolPort):
                 work.abandon()
                 self._end(place, None)
 
-    def _end_attempt(self, place: Place, ending: Ending) -> None:
-        self._end(place, place.event(self._in_view_of_signals(ending)))
+    def _end_attempt(self, place: Place, review: Review, save_late: Callable[[Ending], None], ending: Ending) -> None:
+        def end(ending: Ending) -> None:
+            running = self._running.get(place.position)
+            if running and running.place == place:
+                self._end(place, place.event(self._in_view_of_signals(ending)))
+            else:  # The driver gave up on it while a hook had it.
+                spawn(partial(save_late, ending))
+
+        async def end_reviewed() -> None:
+            end(await review.of(ending))
+
+        if review.is_needed:
+            task = asyncio.create_task(end_reviewed())
+            self._reviews.add(task)
+            task.add_done_callback(self._reviews.discard)
+        else:
+            end(ending)
 
     def _end(self, place: Place, item: ev.Event | BaseException | None) -> None:
         running = self._running.pop(place.position)
@@ -116,6 +139,10 @@ class LiveTools(ToolPort):
 
     def _in_view_of_signals(self, ending: Ending) -> Ending:
         """A subprocess that Ctrl-C cut short can exit with any code, and its tool can report that in any way."""
-        if self._interrupted and ending.kind in ("error", "unknown"):
+        if self._interrupted and ending.kind in ("error", "unknown") and not ending.is_withheld:
             ending.kind = "interrupted"
         return ending
+
+
+def _review_late(review: Review, save: Callable[[Ending], None], ending: Ending) -> None:
+    save(Caller().call(review.of(ending)) if review.is_needed else ending)

@@ -1,62 +1,77 @@
 """What to do next, from the run and the agent's tools alone. It begins no effect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...states import events as ev
 from ...states.call import Call
 from ...states.call_rules import may_repeat, was_idempotent
 from ...states.caps import budget_reached, has_budget, limit_reached
+from ...states.phase_rules import may_take_exit
 from ...states.readiness import waiting_reason
 from ...states.rulebook import RULEBOOK
 from ...states.run import Run
 from ...states.table import AWAITING
 from ..config import Config, SubAgent
 from ..journal.append import requested_stop
+from .exits import needs_verdict, plan_exit
 from .ports import ModelPort
+from .questions import Answers, Question
 from .recovery import set_aside
-from .screening import MAX_REFUSAL_CHARS, Screened, screen
+from .screening import MAX_REFUSAL_CHARS, Screened, is_cleared
 
 MAX_PARALLEL_CALLS = 32
 
 
 class Planner:
-    def __init__(self, config: Config, model: ModelPort) -> None:
+    def __init__(self, config: Config, model: ModelPort, deps: Callable[[], Any]) -> None:
         self._config = config
         self._model = model
-        self._calls: list[Call] = []
-        self._screened: dict[int, Screened] = {}
-        """For those calls, by position."""
+        self._answers = Answers(config, deps)
 
     def due(self, run: Run[Any]) -> Sequence[ev.Plan]:
         """The next plans to record. Ask again after each batch, until there are none."""
         if stop := requested_stop(run) or set_aside(run):
             return [stop]
-        if run.at_rest:
+        if run.at_rest or self.questions(run):
             return []
+        if leaving := run.course.leaving:
+            return [plan_exit(run, leaving, self._answers.exit(leaving))]
         if run.state == AWAITING:
             plan = self._before_request(run)
             return [plan] if plan else []
-        return [plan for call in run.calls if (plan := self._refuse_or_gate(run, call))] or self._dispatch(run)
+        return [plan for call in self._in_turn(run) if (plan := self._before_start(run, call))] or self._dispatch(run)
 
     def screened(self, run: Run[Any], call: Call) -> Screened:
-        if run.calls is not self._calls:
-            self._calls = run.calls
-            self._screened = {}
-        known = self._screened.get(call.position)
-        if known is None or known.given is not call.input:  # A person may have changed the arguments.
-            self._screened[call.position] = screen(self._config, run, call)
-        return self._screened[call.position]
+        return self._answers.screened(run, call)
 
-    def unjudged(self, run: Run[Any]) -> list[Screened]:
-        """The calls whose validators or approval predicates have yet to be asked. `due` must wait for `judge`."""
-        found = []
+    def questions(self, run: Run[Any]) -> list[Question]:
+        """For the user's validators, hooks, predicates and guards. Nothing is due until they have been asked."""
+        answers = self._answers
+        if leaving := run.course.leaving:
+            is_open = needs_verdict(run, leaving) and not answers.exit(leaving)
+            found = [answers.about_exit(run, leaving)] if is_open else []
+        elif run.calls:
+            ready = (call for call in self._in_turn(run) if self._is_ready(run, call))
+            found = [answers.about_call(run, call) for call in ready if not answers.screened(run, call).is_judged]
+        else:
+            notes = [message for message in run.inbox.queued if message.note and message.note not in answers.notes]
+            found = [answers.about_note(run, note) for note in notes] if self._config.hooks.message else []
+        return [] if found and (run.at_rest or set_aside(run)) else found
+
+    def _in_turn(self, run: Run[Any]) -> list[Call]:
+        """The open calls, up to the first that may change the phase or the data. The rest wait for its outcome."""
+        calls = []
         for call in run.calls:
-            if self._is_ready(run, call):
-                screened = self.screened(run, call)
-                if screened.is_unchecked or (screened.gated is None and not _is_cleared(call)):
-                    found.append(screened)
-        return [] if found and set_aside(run) else found
+            if call.status != "done":
+                calls.append(call)
+                if self._may_change_run(run, call):
+                    break
+        return calls
+
+    def _may_change_run(self, run: Run[Any], call: Call) -> bool:
+        tool = self._config.tools.get(call.name)
+        return bool(tool and tool.takes_data) or may_take_exit(run, call)
 
     def _before_request(self, run: Run[Any]) -> ev.Plan | None:
         turn = run.turn
@@ -64,13 +79,23 @@ class Planner:
         # The API takes no user message in the middle of a turn that its own tools have not finished.
         is_mid_turn = (turn.unfinished or turn.server_calls) and not turn.abandoned
         if run.inbox.queued and not (is_summarising or is_mid_turn):
-            return ev.Delivered(begins_turn=((turn.answered or turn.abandoned) and bool(run.unread)) or None)
+            begins_turn = (turn.answered or turn.abandoned) and bool(run.unread)
+            return self._replaced_note(run) or ev.Delivered(begins_turn=begins_turn or None)
         if not turn.last_answer and (cap := limit_reached(run)):
             return ev.Stopped(reason=cap.reason, detail=cap.detail)
-        return None if is_summarising else self._model.plan_compaction(run)
+        if not is_summarising and (compaction := self._model.plan_compaction(run)):
+            return compaction
+        may_announce = run.purpose == "turn" and not (turn.unfinished or turn.server_calls)
+        return ev.Announced() if may_announce and not run.course.is_announced else None
+
+    def _replaced_note(self, run: Run[Any]) -> ev.Plan | None:
+        for message in run.inbox.queued:
+            if message.note and (hooked := self._answers.notes.get(message.note, message.content)) != message.content:
+                return ev.NoteReplaced(note=message.note, message=hooked)
+        return None
 
     def _is_idempotent(self, run: Run[Any], call: Call) -> bool:
-        tool = self._config.tools.get(call.name)
+        tool = self._config.tool_for(run, call.name)
         return bool(tool and tool.idempotent and was_idempotent(run, call))
 
     def _is_ready(self, run: Run[Any], call: Call) -> bool:
@@ -78,15 +103,17 @@ class Planner:
             return may_repeat(run, call) and self._is_idempotent(run, call)
         return call.status == "queued"
 
-    def _refuse_or_gate(self, run: Run[Any], call: Call) -> ev.Plan | None:
-        """Refuse a call that cannot run, and gate one that needs a person."""
+    def _before_start(self, run: Run[Any], call: Call) -> ev.Plan | None:
+        """Refuse a call that cannot run, edit one for a hook, and gate one that needs a person."""
         may_have_run = RULEBOOK.words.may_have_run
         error = None
         if self._is_ready(run, call):
             screened = self.screened(run, call)
             if screened.problem:
                 error = f"{may_have_run}. {screened.problem}" if call.doubt else screened.problem
-            elif screened.gated and not _is_cleared(call):
+            elif screened.edited is not None:
+                return ev.CallEdited(step=run.steps, position=call.position, input=screened.edited)
+            elif screened.gated and not is_cleared(call):
                 return ev.CallGated(step=run.steps, position=call.position, error=screened.predicate_error)
         elif call.status == "gated" and call.name not in self._config.offered(run.setup):
             error = self.screened(run, call).problem  # The run has adopted a set-up without it.
@@ -108,7 +135,7 @@ class Planner:
         is_shared_out = has_budget(run.limits) and any(call.child and call.status == "started" for call in run.calls)
         for index, call in enumerate(call for call in run.calls if call.status != "done"):
             tool = self._config.tools.get(call.name)
-            is_alone = bool(tool and tool.sequential)
+            is_alone = bool(tool and tool.sequential) or self._may_change_run(run, call)
             is_agent = isinstance(tool, SubAgent)
             if len(starts) >= slots or (is_alone and index):
                 break
@@ -118,11 +145,6 @@ class Planner:
             if is_alone:
                 break
         return starts
-
-
-def _is_cleared(call: Call) -> bool:
-    """A person has approved it, or it is a sub-agent that has begun."""
-    return call.approved or call.child is not None
 
 
 def _stop(run: Run[Any]) -> ev.Stopped:

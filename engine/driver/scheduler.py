@@ -10,7 +10,7 @@ from ...states.table import AWAITING
 from .mailbox import Mailbox
 from .planner import Planner
 from .ports import ModelPort, ToolPort
-from .screening import judge
+from .questions import ask_all
 from .under_way import OpenCalls, OpenRequest, Wait
 from .updates import Listener
 
@@ -46,7 +46,7 @@ class Scheduler:
             return not self._calls.running
         # A reader who leaves the stream finds that nothing was begun behind their back.
         is_ahead = self._listener and self._listener.is_behind
-        self._is_planned = not (self._is_stopping or is_ahead or self._planner.unjudged(run))
+        self._is_planned = not (self._is_stopping or is_ahead or self._planner.questions(run))
         return self._is_planned
 
     def is_leaving(self, run: Run[Any]) -> bool:
@@ -84,10 +84,10 @@ class Scheduler:
     def _begin_next(self, run: Run[Any]) -> None:
         if self._request.is_open or self._wait.is_open or self.mailbox.has_mail:
             return
-        if self._is_planned and run.state == AWAITING:
+        if questions := self._planner.questions(run):
+            self._wait.begin(ask_all(questions))
+        elif self._is_planned and run.state == AWAITING:
             self._request.begin(run)
-        elif not self._is_planned and (unjudged := self._planner.unjudged(run)):
-            self._wait.begin(judge(unjudged))
         elif self._listener and self._listener.is_behind:
             self._wait.begin(self._await_reader(self._listener))
         elif not self._is_planned:

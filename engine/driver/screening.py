@@ -1,28 +1,30 @@
-"""Checking a call against today's tool: its arguments, and whether it needs approval."""
+"""Checking a call against the run's phase and today's code: its tool, its arguments, the hooks, and its approval."""
 
-import asyncio
-import logging
 from dataclasses import dataclass
 from typing import Any
 
 from ...states.call import Call
+from ...states.errors import Blocked
 from ...states.history import Json
+from ...states.phase_rules import what_is_possible, why_refused
+from ...states.phase_table import trigger_for
 from ...states.run import Run
+from ...tools.checks import Broken
+from ...tools.context import ToolContext
 from ...tools.definition import Tool
-from ...tools.loops import call_users
 from ...tools.threads import in_thread
 from ...tools.values import describe_error, well_formed
 from ..config import Config
+from ..phases import move_to
+from .exits import ask_guards, has_guards
+from .hooking import hooked_arguments, reason_of
 
-PREDICATE_SECONDS = 30.0
-MAX_REFUSAL_CHARS = 1_000
-
-log = logging.getLogger("stateloop")
+MAX_REFUSAL_CHARS = 4_000
 
 
 @dataclass(slots=True)
 class Screened:
-    """A call, checked against today's tool. Once `judge` has had it, it has either arguments or a problem."""
+    """What is known of a call. Once it `is_judged`, it has a problem, new arguments, or arguments to run with."""
 
     given: Any
     """The arguments that were checked."""
@@ -30,37 +32,59 @@ class Screened:
     arguments: Json | None = None
     """As the tool's function takes them."""
     problem: str | None = None
-    gated: bool | None = False
-    """`None` until the predicate has been asked."""
+    edited: Json | None = None
+    """A hook's, in place of those given."""
+    gated: bool = False
     predicate_error: str | None = None
+    is_judged: bool = True
+    """False while the user's code has yet to be asked."""
 
-    @property
-    def is_unchecked(self) -> bool:
-        return self.arguments is None and self.problem is None
+
+def is_cleared(call: Call) -> bool:
+    """A person has approved it, or it is a sub-agent that has begun."""
+    return call.approved or call.child is not None
 
 
 def screen(config: Config, run: Run[Any], call: Call, may_block: bool = False) -> Screened:
     """Unless it `may_block`, the user's own validators are left for `judge`."""
-    tool = config.tools.get(call.name)
+    if problem := why_refused(run, call):
+        return Screened(call.input, problem=problem)
+    tool = config.tool_for(run, call.name)
     offered = config.offered(run.setup)
     toolset = call.block.get("toolset_name")  # A toolset's member may share a name with one of the agent's tools.
     if tool is None or call.name not in offered or toolset:
         name = f"{toolset}.{call.name}" if toolset else call.name
         usable = ", ".join(name for name in config.tools if name in offered) or "none"
         return Screened(call.input, problem=f"There is no tool named {name[:200]!r}. The tools are: {usable}.")
-    screened = Screened(call.input, tool, gated=None if callable(tool.approval) else bool(tool.approval))
+    screened = Screened(call.input, tool, gated=bool(tool.approval))
     if may_block or not tool.has_validators:
         _validate(tool, screened)
+    is_guarded = tool is move_to and not screened.problem and has_guards(run, _trigger(call))
+    if tool is move_to and not (screened.problem or is_guarded):
+        _take_exit(run, call, screened, [])
+    has_hooks = config.hooks.call and not call.is_hooked
+    has_predicate = tool.predicate and not is_cleared(call)
+    needs_asking = screened.arguments is None or has_hooks or has_predicate or is_guarded
+    screened.is_judged = bool(screened.problem) or not needs_asking
     return screened
 
 
-async def judge(calls: list[Screened]) -> None:
-    """Ask the user's code about each, off the loop: its validators, or once those have passed, its predicate."""
-    for screened in calls:
-        if screened.tool and screened.arguments is not None:
-            await _ask_predicate(screened.tool, screened.arguments, screened)
-        elif screened.tool:
-            await in_thread(_validate, screened.tool, screened)
+async def judge(config: Config, run: Run[Any], call: Call, screened: Screened, ctx: ToolContext[Any]) -> None:
+    """Ask the user's code, off the loop: the validators, then the hooks, then the guard or the predicate."""
+    tool = screened.tool
+    if tool and screened.arguments is None:
+        await in_thread(_validate, tool, screened)
+    try:
+        if tool and screened.arguments is not None:
+            if config.hooks.call and not call.is_hooked:
+                screened.edited = await hooked_arguments(config, call, screened.arguments, ctx)
+            if screened.edited is None and tool is move_to:
+                await _ask_guards(config, run, call, screened, ctx)
+            elif screened.edited is None and tool.predicate and not is_cleared(call):
+                await _ask_predicate(tool, screened.arguments, screened, ctx)
+    except Blocked as blocked:
+        screened.problem = f"This call was blocked, and was not run: {reason_of(blocked)}"
+    screened.is_judged = True
 
 
 def _validate(tool: Tool[..., Any], screened: Screened) -> None:
@@ -69,17 +93,28 @@ def _validate(tool: Tool[..., Any], screened: Screened) -> None:
     except (Exception, SystemExit) as error:
         why = str(error) if type(error) is ValueError else describe_error(error)
         screened.problem = f"Invalid arguments for {tool.name}: {well_formed(why)}"
-        screened.gated = False
 
 
-async def _ask_predicate(tool: Tool[..., Any], arguments: Json, screened: Screened) -> None:
+async def _ask_predicate(tool: Tool[..., Any], arguments: Json, screened: Screened, ctx: ToolContext[Any]) -> None:
     try:
-        async with asyncio.timeout(PREDICATE_SECONDS):
-            verdict = await call_users(tool.bind_approval(arguments))
-        if verdict is None:
-            raise TypeError("it returned None, not True or False")
-        screened.gated = bool(verdict)
-    except Exception as error:
-        log.exception("The approval predicate of %s failed, so the call needs approval", tool.name)
+        screened.gated = await tool.needs_approval(arguments, ctx)
+    except Broken as broken:
         screened.gated = True
-        screened.predicate_error = describe_error(error)[:MAX_REFUSAL_CHARS]
+        screened.predicate_error = describe_error(broken.__cause__ or broken)[:MAX_REFUSAL_CHARS]
+
+
+def _trigger(call: Call) -> str:
+    return trigger_for(None, call.input.get("phase"))
+
+
+async def _ask_guards(config: Config, run: Run[Any], call: Call, screened: Screened, ctx: ToolContext[Any]) -> None:
+    if not (call.approved and call.is_hooked):  # Otherwise one held before a person was asked.
+        _take_exit(run, call, screened, await ask_guards(config, run, _trigger(call), ctx))
+
+
+def _take_exit(run: Run[Any], call: Call, screened: Screened, held: list[int]) -> None:
+    if exit := run.phase_table.choose(run.phase or "", _trigger(call), held):
+        screened.gated = exit.approval
+        return
+    why = "its condition does not hold yet" if has_guards(run, _trigger(call)) else "there is no such way on"
+    screened.problem = f"The run cannot move to {call.input.get('phase')!r:.200}: {why}. {what_is_possible(run)}"

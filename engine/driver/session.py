@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from ...tools.threads import in_thread
 from ..config import Config, SubAgent
 from ..journal.append import taken
 from ..journal.lease import Lease
+from ..journal.reader import Reading
 from ..model import prices
 from ..model.client import Model
 from ..runs import originals
@@ -30,7 +32,18 @@ from .loop import drive
 from .planner import Planner
 from .recovery import MAX_CRASHES, LastTry
 from .scheduler import Scheduler
-from .start import Findings, Order, check_priced, check_same_run, deps_for, first_events, obstacle, resuming_events
+from .start import (
+    Findings,
+    Order,
+    check_priced,
+    check_same_run,
+    deps_for,
+    first_events,
+    obstacle,
+    resuming_events,
+    with_hooked_message,
+    with_hooked_prompt,
+)
 from .subagents import allowance, unsettled_keys
 from .updates import Listener, updates_for
 
@@ -132,9 +145,11 @@ class Session:
         self._client = self._client or await config.default_model()
         await prices.warm(config.setup.model)
         await self._outwait_abandoned_stream()
-        model = LiveModel(config, self._client, self._listener)
-        tools = self._tools = LiveTools(self.store, self._runner, self._session_for)
-        planner = Planner(config, model)
+        if config.hooks.message:
+            self.order = await self._hooked(self.order)
+        tools = self._tools = LiveTools(config, self.store, self._runner, self._session_for)
+        model = LiveModel(config, self._client, self._listener, lambda: tools.deps)
+        planner = Planner(config, model, lambda: tools.deps)
         scheduler = self._scheduler = Scheduler(planner, model, tools, self._listener)
         for stop in self._stops:
             scheduler.stop(*stop)
@@ -173,6 +188,17 @@ class Session:
             while writer.is_leaving(self.order.run_id):
                 await asyncio.sleep(LEAVING_POLL_SECONDS)
 
+    async def _hooked(self, order: Order) -> Order:
+        """The order with its prompt or its message as the hooks leave it. Raises `Blocked`."""
+        if order.message is not None:
+            run = (await in_thread(Reading, self.store, order.run_id)).run
+            check_same_run(self._config, order, run)
+            return await with_hooked_message(self._config, order, run)
+        if order.parent:
+            with suppress(RunNotFound):  # A sub-agent is given its task each time that it goes on.
+                return replace(order, prompt=(await in_thread(Reading, self.store, order.run_id)).run.prompt)
+        return order if order.prompt is None else await with_hooked_prompt(self._config, order)
+
     async def _start(self, lease: Lease, tools: LiveTools) -> bool:
         if self.order.prompt is None:
             return False
@@ -203,7 +229,7 @@ class Session:
                 break
             if await self._last_try.had_to_wait(run):
                 continue
-            check_priced(config, run.setup.model, run.limits.max_cost)
+            check_priced(config, run.setup, run.limits.max_cost)
             if tools.deps is None and run.tries.crashes < MAX_CRASHES:
                 tools.deps = await deps_for(config, order.deps, run)
             if await lease.claim():
@@ -242,4 +268,4 @@ class Session:
             inherited_keys=dict(run.earlier.unsettled_keys),
             recovery=self._last_try.turns_for_child(),
         )
-        return Session(tool.config, self.store, order, parent=self)
+        return Session(self._config.for_child(tool), self.store, order, parent=self)

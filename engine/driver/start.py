@@ -2,29 +2,34 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from ...states import events as ev
-from ...states import history
+from ...states import fold, history, keys
 from ...states.call import Call
 from ...states.call_rules import was_idempotent
 from ...states.errors import AgentMismatch, InvalidInput, RunExists, RunNotFound, ToolMismatch
 from ...states.history import Content, Json
+from ...states.phase_rules import why_refused
 from ...states.readiness import is_due, is_outage, needs
 from ...states.run import Run
+from ...states.run_state import Setup
 from ...states.table import CAPPED
 from ...tools import schemas
 from ...tools.loops import call_users
 from ...tools.values import describe_error
 from ..config import Config, SubAgent
+from ..inputs import checked_message
 from ..journal.append import extended, insert, taken
 from ..journal.reader import Reading
 from ..journal.rows import to_entries
 from ..model import prices
 from ..store import Store
 from . import follow_ups, tracing
+from .exits import check_guards
+from .hooking import context_for, hooked_message
 from .recovery import crashes_of
 from .screening import screen
 
@@ -42,6 +47,9 @@ class Order:
     adopt: bool = False
     last_answer: bool = False
     deps: Any = None
+    data: Json | None = None
+    is_replaced: bool = False
+    """A hook has changed its prompt or its message."""
     parent: str | None = None
     unattended: bool = False
     """No person asked for this resume, so it must not undo a pause or repeat a failure."""
@@ -54,21 +62,43 @@ class Order:
 
 
 def first_events(config: Config, order: Order, submitted: bool = False) -> list[ev.Event]:
-    check_priced(config, config.setup.model, config.limits.changed(order.limits).max_cost)
+    check_priced(config, config.setup, config.limits.changed(order.limits).max_cost)
     started = ev.Started(
         run_id=order.run_id,
         agent=config.name,
         parent=order.parent,
         submitted=submitted or None,
         nonce=secrets.token_hex(12),
-        window=prices.window_of(config.setup.model),
+        window=prices.window_of(config.setup.model_in(None)),
         limits=config.limits,
         setup=config.setup,
         prompt=order.prompt or "",
+        replaced=order.is_replaced or None,
+        data=order.data or None,
         has_deps=(_has_deps(config, order) and not submitted) or None,
         unsettled_keys=order.inherited_keys or None,
     )
     return [started, ev.Resumed(limits=order.limits)] if order.limits else [started]
+
+
+async def with_hooked_prompt(config: Config, order: Order) -> Order:
+    """Raises `Blocked`. The run does not exist yet, so the hooks get the context that it would begin with."""
+    run = fold.begin(first_events(config, order)[0])
+    prompt = await _hooked(config, order, run, order.prompt or "")
+    return replace(order, prompt=prompt, is_replaced=prompt != order.prompt)
+
+
+async def with_hooked_message(config: Config, order: Order, run: Run[Any]) -> Order:
+    """Raises `Blocked`."""
+    _check_deps(config, order, run)
+    message = checked_message(await _hooked(config, order, run, order.message or ""))
+    return replace(order, message=message, is_replaced=message != order.message)
+
+
+async def _hooked(config: Config, order: Order, run: Run[Any], message: Content) -> Content:
+    needs_deps = any("ctx" in hook.names for hook in config.hooks.message)
+    deps = await deps_for(config, order.deps, run) if needs_deps else None
+    return await hooked_message(config, message, context_for(run, deps))
 
 
 def submit(config: Config, store: Store, order: Order) -> None:
@@ -83,10 +113,10 @@ def submit(config: Config, store: Store, order: Order) -> None:
             raise taken(store, order.run_id) from None
 
 
-def check_priced(config: Config, model: str, max_cost: float | None) -> None:
+def check_priced(config: Config, setup: Setup, max_cost: float | None) -> None:
     if max_cost is None:
         return
-    for name in (model, *[child.setup.model for child in config.family()[1:]]):
+    for name in (*setup.models, *[model for child in config.family()[1:] for model in child.setup.models]):
         if not prices.is_priced(name):
             raise InvalidInput(
                 f"max_cost cannot be enforced, because the price of {name!r} is not known. "
@@ -97,6 +127,8 @@ def check_priced(config: Config, model: str, max_cost: float | None) -> None:
 def check_same_run(config: Config, order: Order, run: Run[Any]) -> None:
     if order.prompt is not None and (order.prompt, order.parent) != (run.prompt, run.parent):
         raise RunExists(f"Run {run.id!r} was started with another prompt. Use a new id, or resume it with a message.")
+    if order.data and keys.digest(order.data) != run.origin.data_digest:
+        raise RunExists(f"Run {run.id!r} was started with other data. Use a new id, or resume it.")
     if run.agent != config.name:
         raise AgentMismatch(
             f"Run {run.id!r} belongs to the agent named {run.agent!r}, and this one is named {config.name!r}. "
@@ -137,6 +169,8 @@ def _why_unusable(config: Config, run: Run[Any], call: Call) -> str | None:
     """What today's code has against a call that the saved tool would have taken."""
     definition = run.setup.definition_of(call.name)
     if not definition or definition in config.setup.tools or schemas.problem_with(definition, call.input):
+        return None
+    if why_refused(run, call):
         return None
     if call.child and not isinstance(config.tools.get(call.name), SubAgent):
         return "It is no longer a sub-agent."
@@ -185,32 +219,33 @@ def resuming_events(config: Config, order: Order, run: Run[Any], findings: Findi
     message = None if is_repeat else order.message
     agent_limits = config.limits if order.prompt is not None else None
     same_limits = (agent_limits or run.limits).changed(order.limits) == run.limits
+    adopted = _adoption(config, run) if order.adopt and run.setup != config.setup else None
     resumed = ev.Resumed(
         agent_limits=agent_limits,
         limits=order.limits or None,
         message=message,
         message_id=order.message_id if message else None,
+        replaced=(message is not None and order.is_replaced) or None,
         aside=(message is not None and not follow_ups.is_scripted(run)) or None,
         last_answer=None if is_repeat else _last_answer(order, run),
         has_deps=(_has_deps(config, order) and not run.origin.has_deps) or None,
-        window=prices.window_of((config.setup if order.adopt else run.setup).model)
-        if run.reason == "context"
-        else None,
+        window=(adopted.window if adopted else prices.window_of(run.model)) if run.reason == "context" else None,
         crashes=(crashes_of(run, findings.driver_died) or None) if order.recovery else None,
         unsettled_keys=findings.unsettled_keys,
     )
-    events: list[ev.Event] = [resumed]
-    if order.adopt and run.setup != config.setup:
-        events.insert(0, _adoption(config, run))
-    elif not order.adopt:
+    events: list[ev.Event] = [adopted, resumed] if adopted else [resumed]
+    if not order.adopt:
         _check_open_calls(config, run)
     need = needs(run)
     # A doubt or a sub-agent's wait is worth another look, which today's code or the child's journal may settle.
-    is_gated = need == "decision" and run.reason == "approval" and any(call.status == "gated" for call in run.calls)
+    has_own_gate = run.course.leaving or any(call.status == "gated" for call in run.calls)
+    is_gated = need == "decision" and run.reason == "approval" and has_own_gate
     is_asked = len(events) > 1 or message or resumed.last_answer or order.unattended
     if not is_asked and (need == "message" or (same_limits and (is_gated or need == "higher-limit"))):
         return []
     _check_deps(config, order, run)
+    if not adopted:
+        check_guards(config, run)
     return events
 
 
@@ -230,8 +265,20 @@ def _adoption(config: Config, run: Run[Any]) -> ev.Adopted:
             f"Run {run.id!r} is in the middle of a server tool's call, and the API allows no change of tools "
             "there. Resume it once without adopt, or cancel it and then adopt with a message."
         )
-    unbound = (old.model, old.system, old.tools) != (new.model, new.system, new.tools)
+    table = new.phase_table
+    if table and run.phase and run.phase not in table.phases:
+        raise AgentMismatch(
+            f"Run {run.id!r} is in the phase {run.phase!r}, which this agent does not have, so it cannot adopt. "
+            "Resume it without adopt until it has left that phase, or keep a phase of that name."
+        )
+    model = new.model_in(run.phase if table else None)
+    is_other = (run.model, old.system, old.tools) != (model, new.system, new.tools)
+    drops_notices = run.hides_tools and (is_other or table != old.phase_table)
+    begins_hiding = table and table.hides_tools and not (run.hides_tools or run.course.is_plain)
+    unbound = is_other or drops_notices or begins_hiding
     dropped = history.count_thinking(run.messages) if unbound else 0
     if dropped:
         tracing.log.warning("Run %s adopts a new set-up and drops %d thinking blocks", run.id, dropped)
-    return ev.Adopted(setup=new, window=prices.window_of(new.model), dropped_thinking=dropped)
+    return ev.Adopted(
+        setup=new, window=prices.window_of(model), dropped_thinking=dropped, drops_notices=drops_notices or None
+    )

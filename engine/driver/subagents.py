@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from ...states import events as ev
 from ...states.call import Call
 from ...states.caps import budget_reached
-from ...states.errors import AgentMismatch, RunBusy, RunExists, RunNotFound
+from ...states.errors import AgentMismatch, Blocked, RunBusy, RunExists, RunNotFound
 from ...states.history import Json
 from ...states.keys import KeyChanges, unsettle
 from ...states.limits import Limits
@@ -17,11 +17,12 @@ from ...states.table import CAPPED, FINISHED, PAUSED
 from ...states.usage import Spent, Usage
 from ...tools.running import Ending, returned
 from ...tools.threads import in_thread
-from ..inputs import room_for
 from ..journal.reader import Reading
 from ..store import Store
 from .attempts import Place
+from .hooking import reason_of
 from .ports import Report
+from .review import Review
 
 
 def allowance(parent: Run[Any], call: Call, own: Limits) -> Json:
@@ -74,11 +75,11 @@ class Driver(Protocol):
 class ChildRun:
     """A sub-agent under way."""
 
-    def __init__(self, driver: Driver, own_limits: Limits, parent: Run[Any], place: Place, report: Report) -> None:
+    def __init__(self, driver: Driver, own_limits: Limits, review: Review, place: Place, report: Report) -> None:
         self.driver = driver
         self._own_limits = own_limits
         self._place = place
-        self._room = room_for(parent, place.position, len(parent.calls))
+        self._review = review
         self._began = time.perf_counter()
         self.task = asyncio.create_task(self._drive(report))
 
@@ -88,9 +89,11 @@ class ChildRun:
             child = await self.driver.run()
             abandoned = child.earlier.abandoned_children
             left = await in_thread(unsettled_keys, self.driver.store, abandoned) if abandoned else {}
-            item = self._suspension(child) or self._result(child, _key_changes(child, left))
+            item = self._suspension(child) or await self._result(child, _key_changes(child, left))
         except (RunBusy, AgentMismatch) as error:
             item = self._suspended(reason="requested", detail=str(error))
+        except Blocked as blocked:
+            item = self._place.event(Ending("error", f"The sub-agent did not take the task: {reason_of(blocked)}"))
         except RunExists as error:
             item = self._place.event(Ending("error", str(error)))
         except Exception as error:  # The store is at fault, not the task: the parent stops too.
@@ -109,15 +112,16 @@ class ChildRun:
             return self._suspended(spent=_spent(child), reason=child.reason, detail=detail, pending=child.pending)
         return None
 
-    def _result(self, child: Run[Any], key_changes: KeyChanges) -> ev.Event:
+    async def _result(self, child: Run[Any], key_changes: KeyChanges) -> ev.Event:
         if child.state == FINISHED:
-            ending = returned(child.text, self._room)
+            ending = returned(child.text, self._review.room)
         else:
             ending = Ending(
                 "error", f"The sub-agent gave no answer, and may have done part of the task: {child.detail}."
             )
         ending.seconds = time.perf_counter() - self._began
-        return self._place.event(ending).model_copy(update={"spent": _spent(child), "key_changes": key_changes or None})
+        event = self._place.event(await self._review.of(ending))
+        return event.model_copy(update={"spent": _spent(child), "key_changes": key_changes or None})
 
     def _used_only_its_share(self, child: Run[Any]) -> bool:
         if child.state != CAPPED or child.reason not in ("max-total-tokens", "max-cost", "max-seconds"):

@@ -36,7 +36,7 @@ def run_span(run: Run[Any]) -> Iterator[trace.Span]:
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.provider.name": "anthropic",
-        "gen_ai.request.model": run.setup.model,
+        "gen_ai.request.model": run.model,
         "gen_ai.conversation.id": run.id,
     } | ({"gen_ai.agent.name": run.agent} if run.agent else {})
     name = f"invoke_agent {run.agent or ''}".strip()
@@ -52,6 +52,8 @@ def run_span(run: Run[Any]) -> Iterator[trace.Span]:
 
 def note_ending(span: trace.Span, run: Run[Any]) -> None:
     span.set_attributes({"stateloop.state": run.state.value, "stateloop.steps": run.steps})
+    if run.phase:
+        span.set_attribute("stateloop.phase", run.phase)
     if run.reason:
         span.set_attribute("stateloop.reason", run.reason)
     if run.state == FAILED:

@@ -16,7 +16,7 @@ from .screening import Screened
 
 
 class Wait:
-    """For something that holds the driver up and has no event: a backoff, a predicate, or a stream's reader."""
+    """For something that holds the driver up and has no event: a backoff, the user's checks, or a stream's reader."""
 
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox

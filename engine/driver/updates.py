@@ -46,6 +46,16 @@ class StateChanged:
 
 
 @dataclass(frozen=True, slots=True)
+class PhaseChanged:
+    """The run has gone from the phase `source` to `phase`, and that is saved."""
+
+    source: str
+    phase: str
+    after: str | None
+    """The tool whose success took the exit, unless the model asked with `move_to`."""
+
+
+@dataclass(frozen=True, slots=True)
 class CallStarted:
     """A call is saved as started, and its tool is about to run."""
 
@@ -65,7 +75,7 @@ class CallEnded:
     seconds: float
 
 
-Update = TextDelta | ThinkingDelta | Discard | StateChanged | CallStarted | CallEnded
+Update = TextDelta | ThinkingDelta | Discard | StateChanged | PhaseChanged | CallStarted | CallEnded
 
 
 def call_ended(moment: Moment) -> CallEnded | None:
@@ -88,9 +98,10 @@ def updates_for(moment: Moment) -> list[Update]:
         found.append(Discard(event.error, asks_again))
     elif isinstance(event, ev.Replied) and row and row.handling not in ("keep", "continue", "summarise"):
         if row.reason != "max-tokens":  # A cut reply stays in `run.text`.
-            found.append(
-                Discard(event.invalid or f"the reply stopped with {event.message.get('stop_reason')}", asks_again)
-            )
+            why = event.invalid or event.ruling.detail or f"the reply stopped with {event.message.get('stop_reason')}"
+            found.append(Discard(why, asks_again))
+    elif isinstance(event, ev.Moved):
+        found.append(PhaseChanged(event.phase, event.to, event.after))
     elif call and isinstance(event, ev.CallDispatched):
         found.append(CallStarted(call.id, call.name, call.input))
     elif ended := call_ended(moment):

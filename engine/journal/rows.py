@@ -33,6 +33,7 @@ def tally_of(run: RunState) -> Tally:
         run.steps,
         run.usage.total_tokens,
         run.cost,
+        run.phase,
         int(run.steering.submitted and is_due(run)),
         group_of(run.state),
     )
@@ -81,7 +82,7 @@ def _outcome_of(event: ev.Event, call: Call | None) -> str | None:
             return "reply"
         case ev.CallReturned():
             return "error" if event.is_error else "result"
-        case ev.Started() | ev.Stopped() | ev.RequestFailed() | ev.RequestDropped():
+        case ev.Started() | ev.Stopped() | ev.Moved() | ev.RequestFailed() | ev.RequestDropped():
             return event.type
         case ev.CallDoubted():
             return "timeout" if event.doubt == "timeout" else "error"
@@ -103,4 +104,6 @@ def _entry(moment: Moment, measured: bool) -> Entry:
         tokens = event.spent.usage.total_tokens
         cost = event.spent.cost
     seconds = event.__dict__.get("seconds")
-    return Entry(moment.step, event.at, outcome, tool, seconds, tokens, cost, None, encode(event), message_id_of(event))
+    figures = (moment.step, event.at, outcome, tool, seconds, tokens, cost)
+    next_phase = event.to if isinstance(event, ev.Moved) else None
+    return Entry(*figures, None, encode(event), message_id_of(event), moment.phase, next_phase)

@@ -20,7 +20,7 @@ Kind = Literal["whole", "outline"]
 
 # A digest of every event's fields and the run's, which a test keeps up to date. A release reads only snapshots of
 # its own shape, so it cannot skip over an event that it would not understand.
-SHAPE = "79905e00"
+SHAPE = "7e7e9635"
 OUTLINE_EVERY_STEPS = 25
 # Fewer events than this are quick to fold, whatever they hold.
 MIN_TAIL_EVENTS = 64
@@ -83,7 +83,7 @@ def take_outline(run: RunState) -> str | None:
     """For a run that has just had a reply."""
     if run.steps % OUTLINE_EVERY_STEPS:
         return None
-    setup = Setup(model=run.setup.model, idempotent=run.setup.idempotent)
+    setup = Setup(model=run.setup.model, idempotent=run.setup.idempotent, phase_table=run.setup.phase_table)
     inbox = replace(run.inbox, opening=None, quotes=[""] * len(run.inbox.quotes))
     left_out = {"prompt": "", "messages": [], "setup": setup, "inbox": inbox, "earlier": EarlierCalls()}
     return _encode("outline", run.model_copy(update=left_out))

@@ -3,7 +3,9 @@
 from typing import Literal
 
 # What in the history the API objects to. `repairs.py` knows how to mend each.
-Fault = Literal["media", "urls", "files", "documents", "thinking", "compaction", "tool-references", "call-ids"]
+Fault = Literal[
+    "media", "urls", "files", "documents", "thinking", "compaction", "tool-references", "call-ids", "notices"
+]
 
 # Time mends these.
 PASSING = frozenset({

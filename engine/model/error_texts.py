@@ -25,6 +25,10 @@ TOO_LONG = _any_of(
 )
 FAULTS: dict[Fault, re.Pattern[str]] = {
     "thinking": _any_of(r"bound to a different conversation|invalid .?signature|thinking.{0,80}be modified"),
+    "notices": _any_of(
+        r"role.{0,20}system|system.{0,20}role|messages\W\d+\W+role|system message",
+        r"tool_(addition|removal)|mid-conversation|invalid beta|defer_loading",
+    ),
     "call-ids": _any_of(r"ids? must be unique|duplicate.{0,20}tool.?(use|call)|multiple .?tool_result"),
     "tool-references": _any_of(r"tool reference .{0,140}not found|of type .?tool_reference"),
     "files": _any_of(r"file not found|file .{0,80}(was not found|has expired)"),

@@ -39,6 +39,8 @@ def plan_repair(run: RunState, error: ApiError, why: str) -> ev.Repair | None:
     """`None` if the history holds nothing that the error could be about. `why` is its text, with no credentials."""
     if error.fault == "thinking":
         return ev.Repair({}, drops_thinking=True) if history.count_thinking(run.messages) else None
+    if error.fault == "notices":
+        return ev.Repair({}, history.count_thinking(run.messages) > 0, drops_notices=True) if run.hides_tools else None
     if error.fault == "call-ids":
         edits = _unique_ids(run.messages)
     elif error.fault:
@@ -56,9 +58,10 @@ def plan_trim(run: RunState) -> ev.Repaired | None:
     opening = history.blocks_of(run.inbox.opening or run.prompt)
     if first == 0 and history.blocks_of(run.messages[0]["content"]) != opening:  # It holds a summary.
         first = 1
-    sizes = {index: len(to_json(run.messages[index])) for index in range(first, len(run.messages))}
+    unread = [index for index in range(first, len(run.messages)) if run.messages[index] != run.course.notice]
+    sizes = {index: len(to_json(run.messages[index])) for index in unread}
     largest = max(sizes, key=sizes.__getitem__, default=None)
-    if largest is None or largest == len(run.messages) - 1 or sizes[largest] < 4 * KEPT_CHARS:
+    if largest is None or largest == unread[-1] or sizes[largest] < 4 * KEPT_CHARS:
         return None
     text = history.describe_all(run.messages[largest]["content"])[: KEPT_CHARS // 2]
     text = re.sub(r"[!-~]+\Z", "", text)  # An export's masks would miss half a key.

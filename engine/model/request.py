@@ -17,6 +17,7 @@ from .summary import is_last_summary_try, summary_messages
 MAX_PLAIN_TOKENS = 21_333  # Above this the SDK's ten-minute timeout may cut a request that does not stream.
 MAX_CACHE_MARKS = 4
 CACHE_MARK = b'"cache_control":'
+TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 PART_BYTES = 256_000
 # An image costs about this much context, in the bytes of text that it equals, whatever its own size.
 IMAGE_WEIGHT = 10_000
@@ -78,7 +79,7 @@ class RequestBuilder:
         self.sync(run)
         stream = wants_deltas or run.limits.max_tokens > MAX_PLAIN_TOKENS
         key: tuple[object, ...] = (run.limits.max_tokens, run.purpose, run.turn.container, stream, self._cache_marks)
-        key += (_ends_in_hour_mark(run), is_last_summary_try(run))
+        key += (_ends_in_hour_mark(run), is_last_summary_try(run), run.model, run.hides_tools)
         if self._head_setup is not run.setup or self._head_key != key:
             self._head_setup = run.setup
             self._head_key = key
@@ -86,9 +87,9 @@ class RequestBuilder:
         parts = self._parts if run.purpose != "summary" else [to_json(summary_messages(run))[1:-1]]
         live = self._live_params
         return Request(
-            run.setup.model,
+            run.model,
             [self._head, *parts, b"]}"],
-            run.setup.params.get("betas") or [],
+            _betas(run),
             live.get("extra_headers") or {},
             live.get("extra_query") or {},
             stream,
@@ -97,8 +98,8 @@ class RequestBuilder:
     def _fields(self, run: Run[Any], stream: bool) -> Json:
         setup = run.setup
         live = self._live_params
-        fields: Json = {"model": setup.model, "max_tokens": run.limits.max_tokens}
-        fields |= {"system": setup.system, "tools": setup.tools or None} | setup.params
+        fields: Json = {"model": run.model, "max_tokens": run.limits.max_tokens}
+        fields |= {"system": setup.system, "tools": _tools(run) or None} | setup.params
         fields |= {
             "betas": None,
             "stream": stream or None,
@@ -125,6 +126,16 @@ class RequestBuilder:
             if server.get("name") == saved.get("name"):
                 return dict(server)
         raise ApiError("lasting", f"the run uses the MCP server {saved.get('name')!r}, which params no longer has")
+
+
+def _tools(run: Run[Any]) -> list[Json]:
+    hidden = set(run.phase_table.hidden) if run.hides_tools else ()
+    return [tool | {"defer_loading": True} if tool.get("name") in hidden else tool for tool in run.setup.tools]
+
+
+def _betas(run: Run[Any]) -> list[str]:
+    betas: list[str] = run.setup.params.get("betas") or []
+    return [*betas, TOOL_CHANGES_BETA] if run.hides_tools and TOOL_CHANGES_BETA not in betas else betas
 
 
 def _ends_in_hour_mark(run: Run[Any]) -> bool:

@@ -1,6 +1,7 @@
 """A recorded journal, played back one event at a time. It stands in for the lease, and saves nothing."""
 
-from collections.abc import Callable, Collection
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -10,8 +11,10 @@ from ...states import events as ev
 from ...states import fold
 from ...states.errors import ReplayMismatch
 from ...states.fold_calls import find_call
+from ...states.phase_rules import why_refused
 from ...states.run import Run
 from ..config import Config
+from ..driver.start import deps_for
 from ..redaction import MASK
 from ..runs.diff import ABSENT, as_sent, first_difference
 from ..runs.recording import Recording
@@ -30,14 +33,16 @@ class Playback:
 class Tape:
     """Each event that the loop records must be the recording's next, or `ReplayMismatch` is raised."""
 
-    def __init__(self, config: Config, run_id: str, playback: Playback) -> None:
-        self.config = config
+    def __init__(self, configs: Sequence[Config], run_id: str, playback: Playback) -> None:
+        """`configs` answer for the run's last set-ups, one each. Earlier ones are held only to their own phases."""
         self.playback = playback
         self._events = playback.recording.journals[run_id]
         self._next = 1
         self.run = fold.begin(self._events[0])
-        # Today's agent answers for the run from the last time that the agent's code had its say.
-        self._setup_from = self._last(lambda event: isinstance(event, ev.Adopted))
+        self._setups = [0, *(index for index, event in enumerate(self._events) if isinstance(event, ev.Adopted))]
+        """Where each set-up begins."""
+        self.configs = configs
+        self.deps = playback.deps
         self._limits_from = self._last(lambda event: isinstance(event, ev.Resumed) and event.agent_limits is not None)
 
     def _last(self, wanted: Callable[[ev.Event], bool]) -> int:
@@ -49,8 +54,20 @@ class Tape:
         return self._events[index] if index < len(self._events) else None
 
     @property
-    def is_before_adoption(self) -> bool:
-        return self._next <= self._setup_from
+    def adoptions_ahead(self) -> int:
+        return len(self._setups) - bisect_left(self._setups, self._next)
+
+    @property
+    def has_no_agent(self) -> bool:
+        """Whether no code was given for the present set-up, so that its verdicts are the recording's."""
+        return self.adoptions_ahead >= len(self.configs)
+
+    @property
+    def config(self) -> Config:
+        return self.configs[-1 if self.has_no_agent else -1 - self.adoptions_ahead]
+
+    async def load_deps(self) -> None:
+        self.deps = await deps_for(self.config, self.deps, self.run)
 
     def is_masked(self, value: object) -> bool:
         return self.playback.recording.redacted and MASK.encode() in to_json(value)
@@ -60,6 +77,11 @@ class Tape:
         recorded = self.peek()
         if recorded is None or (event is not recorded and _essence(event) != _essence(recorded)):
             self.diverge(f"today's agent {_summary(event, self.run)}")
+        if isinstance(event, ev.CallEdited | ev.NoteReplaced):
+            self.compare("what a hook gave", _given_by_hook(recorded), _given_by_hook(event))
+        call = find_call(self.run, recorded) if isinstance(recorded, ev.CallDispatched) else None
+        if call and why_refused(self.run, call):
+            self.fail(f"the recording starts {call.name}, which its phase does not allow.")
         fold.apply(self.run, recorded)
         self._next += 1
         self.check_agent()
@@ -72,7 +94,7 @@ class Tape:
         index = self._next - 1
         event = self._events[index]
         today = self.config
-        if index == self._setup_from:
+        if isinstance(event, ev.Started | ev.Adopted) and not self.has_no_agent:
             self.compare("", as_sent(self.run.setup), as_sent(today.setup))
         if index == self._limits_from:
             resumed = event if isinstance(event, ev.Resumed) else ev.Resumed()
@@ -94,9 +116,10 @@ class Tape:
         name = self.config.name
         other = f" It was recorded by the agent {run.agent!r}, and this is {name!r}." if run.agent != name else ""
         step = run.steps + (not run.calls and not run.at_rest)
+        phase = f" and the phase {run.phase!r}" if run.phase else ""
         gap = "" if what.endswith("\n") else " "
         raise ReplayMismatch(
-            f"Replay of run {run.id!r} differs at step {step}, in the state {run.state}: "
+            f"Replay of run {run.id!r} differs at step {step}, in the state {run.state}{phase}: "
             f"{what}{gap}If the change is meant, record the run again.{other}"
         )
 
@@ -115,6 +138,16 @@ def _summary(event: ev.Event | None, run: Run[Any]) -> str:
             return f"asks for approval of {name}"
         case ev.CallRefused():
             return f"refuses {name}: {event.error}"
+        case ev.CallEdited():
+            return f"has a hook change the arguments of {name}"
+        case ev.NoteReplaced():
+            return "has a hook replace a note"
+        case ev.Moved():
+            return f"moves to {event.to!r}"
+        case ev.ExitGated():
+            return f"asks for approval of the move to {event.to!r}"
+        case ev.Stayed():
+            return "stays in its phase" + (f", since {event.error}" if event.error else "")
         case ev.Replied() | ev.RequestFailed() | ev.RequestDropped():
             return "asks the model"
     return f"has the event '{event.type}'"
@@ -123,4 +156,8 @@ def _summary(event: ev.Event | None, run: Run[Any]) -> str:
 def _essence(event: ev.Event) -> tuple[object, ...]:
     """What must be the same. The wording of errors comes from libraries, and may change with them."""
     fields = event.__dict__
-    return (type(event), fields.get("position"), fields.get("reason"), bool(fields.get("child")))
+    return (type(event), fields.get("position"), fields.get("reason"), fields.get("to"), bool(fields.get("child")))
+
+
+def _given_by_hook(event: ev.Event) -> object:
+    return event.__dict__.get("input", event.__dict__.get("message"))

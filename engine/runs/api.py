@@ -16,6 +16,7 @@ from ...states.history import Json, describe_all
 from ...states.limits import Limits
 from ...states.run import Run
 from ...states.table import WORKING, State
+from ...tools.content import Room, to_result
 from ...tools.schemas import problem_with
 from ...tools.values import plain
 from .. import inputs
@@ -42,6 +43,7 @@ class RunInfo:
     title: str
     """The start of its prompt."""
     state: State
+    phase: str | None
     reason: str | None
     """The run's, or `decided` for a paused run whose calls wait no longer."""
     steps: int
@@ -84,6 +86,7 @@ class Runs:
         self,
         *,
         state: str | None = None,
+        phase: str | None = None,
         reason: str | None = None,
         agent: str | None = None,
         since: timedelta | datetime | None = None,
@@ -98,6 +101,7 @@ class Runs:
             raise InvalidInput("`limit` and `page` start at 1.")
         wanted = Filter(
             state=state and str(state),
+            phase=phase and inputs.checked_name("A phase's name", phase),
             reason=reason and inputs.checked_name("A reason", reason),
             agent=agent and inputs.checked_name("An agent's name", agent),
             since=None if since is None else inputs.moment_ago(since),
@@ -115,6 +119,7 @@ class Runs:
         return RunInfo(
             **same,
             state=State(row["state"]),
+            phase=row["current_phase"],
             created_at=row["created"],
             updated_at=row["updated"],
             events=row["seq"],
@@ -141,7 +146,7 @@ class Runs:
         return iter(Pages(self.store, settled(self.store, run_id)))
 
     def trace(self, run_id: str, *, step: int | None = None) -> timeline.Trace:
-        """The states that the run visited and the calls that it made."""
+        """The states and phases that the run visited and the calls that it made."""
         return timeline.trace_of(timeline.up_to_step(self.events(run_id), step))
 
     def original(self, run_id: str, call: str) -> str:
@@ -199,7 +204,14 @@ class Runs:
             edited = None if input is None else _checked_input(run, call, input)
             return ev.Approved(step=run.steps, position=call.position, input=edited, by=controls.who(by))
 
-        return controls.decide(self.store, run_id, call_id, "gated", step, make, notes)
+        def make_for_exit(to: str) -> ev.Control:
+            if input not in (None, {"phase": to}):
+                raise InvalidDecision(
+                    f"The move to {to!r} can be approved or denied, not changed. It is still waiting."
+                )
+            return ev.ExitDecided(to=to, approved=True, by=controls.who(by))
+
+        return controls.decide(self.store, run_id, call_id, "gated", step, make, notes, make_for_exit)
 
     def deny(
         self,
@@ -216,7 +228,11 @@ class Runs:
             why = reason and describe_all(inputs.checked_result(reason, run, call.position, len(run.calls))[0])
             return ev.Denied(step=run.steps, position=call.position, why=why, by=controls.who(by))
 
-        return controls.decide(self.store, run_id, call_id, "gated", step, make)
+        def make_for_exit(to: str) -> ev.Control:
+            why = reason and describe_all(to_result(reason, Room())[0])
+            return ev.ExitDecided(to=to, approved=False, why=why, by=controls.who(by))
+
+        return controls.decide(self.store, run_id, call_id, "gated", step, make, None, make_for_exit)
 
     def resolve(
         self,

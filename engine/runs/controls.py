@@ -42,10 +42,12 @@ def decide(
     step: int | None,
     make: Callable[[Run[Any], Call], ev.Control],
     notes: int | None = None,
+    make_for_exit: Callable[[str], ev.Control] | None = None,
 ) -> Run[Any]:
     """Append `make`'s event to whichever run of the family holds the call, and return the named run.
 
     `step` and `notes` are what the person saw: the run's step, and how many unread notes the call had.
+    `make_for_exit` is for a move that waits, and gets the phase that it leads to.
     """
     if not isinstance(call_id, str):
         raise InvalidInput("Name the call by its id, such as `run.pending[0].id`.")
@@ -56,6 +58,10 @@ def decide(
             raise InvalidDecision(f"Run {run.id!r} has moved on since step {step}. Look at it again.")
         if notes is not None and any(call.id == call_id and len(call.notes) > notes for call in run.pending):
             raise InvalidDecision(f"A note has been sent to run {run.id!r} since you looked. Read it, then decide.")
+        if (leaving := run.course.leaving) and leaving.id == call_id and leaving.status == "gated":
+            if make_for_exit is None:
+                raise InvalidDecision(f"Call {call_id!r} of run {run.id!r} {NOT_WAITING['gated']}.")
+            return [make_for_exit(leaving.to or "")]
         for call in run.calls:
             if call.child and call_id.startswith(f"{call.id}/"):
                 descent.append((call.child, call_id.removeprefix(f"{call.id}/")))
@@ -73,7 +79,7 @@ def decide(
 
     run = amend(store, run_id, choose)
     if descent:
-        decide(store, *descent[0], waiting, None, make)
+        decide(store, *descent[0], waiting, None, make, None, make_for_exit)
         return Reading(store, run_id).run
     return tell_ancestors(store, run)
 

@@ -58,12 +58,16 @@ def first_difference(
 def as_sent(setup: Setup) -> dict[str, Any]:
     """A set-up with its tools by name, so that a difference names the tool."""
     tools = {str(tool.get("name") or tool.get("type")): tool for tool in setup.tools}
+    table = setup.phase_table
     return {
         "model": setup.model,
         "system": setup.system,
         "tools": tools,
         "tool order": [*tools],
         "params": setup.params,
+        "first phase": table and table.start,
+        "tools of every phase": table and list(table.offers),
+        "phases": table and table.model_dump(mode="json")["phases"],
     }
 
 
@@ -102,7 +106,7 @@ def _happenings(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
             calls = run.calls
             replaced = {}
     yield from results(run.steps)
-    yield run.steps, "ending", " ".join(filter(None, (run.state, run.reason)))
+    yield run.steps, "ending", " ".join(filter(None, (run.state, run.reason, run.phase)))
 
 
 def _comparable(content: Content) -> str:

@@ -10,7 +10,8 @@ from pydantic import Field
 from ...states import events as ev
 from ...states import history
 from ...states.errors import InvalidInput
-from ...tools.definition import ToolContext, tool
+from ...tools.context import ToolContext
+from ...tools.definition import tool
 from ..journal.codec import parse
 from ..journal.reader import Pages
 from ..store import Store

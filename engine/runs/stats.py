@@ -53,6 +53,19 @@ class ToolStats(Figures):
 
 
 @dataclass
+class PhaseStats:
+    """What one agent's runs did in one phase, in the window."""
+
+    runs: Counter[str] = field(default_factory=Counter)
+    """The runs that were active in the window and are in this phase now, by their present state."""
+    steps: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    exits: Counter[str] = field(default_factory=Counter)
+    """The moves to each other phase."""
+
+
+@dataclass
 class AgentStats:
     """What one agent's runs used in the window."""
 
@@ -62,6 +75,10 @@ class AgentStats:
     tokens: int = 0
     cost: float = 0.0
     unpriced_replies: int = 0
+    phases: dict[str, PhaseStats] = field(default_factory=dict)
+
+    def in_phase(self, name: str) -> PhaseStats:
+        return self.phases.get(name) or self.phases.setdefault(name, PhaseStats())
 
 
 @dataclass
@@ -129,13 +146,22 @@ def gather(tables: Tables, since: float, until: float, only_agent: str | None) -
     by_tool: defaultdict[str, list[_Sample]] = defaultdict(list)
     agents: dict[str | None, AgentStats] = {}
     seen: set[str] = set()
-    for run, seq, at, outcome, tool, seconds, tokens, cost, name, state in tables.measures(since, until):
+    for row in tables.measures(since, until):
+        run, seq, at, outcome, tool, seconds, tokens, cost, name, state, phase, next_phase, current_phase = row
         if only_agent not in (None, name):
             continue
         agent = agents.get(name) or agents.setdefault(name, AgentStats(name))
+        if phase:
+            figures = agent.in_phase(phase)
+            figures.steps += outcome == "reply"
+            figures.tokens += tokens or 0
+            figures.cost += cost or 0.0
+            figures.exits.update([next_phase] if next_phase else ())
         if run not in seen:
             seen.add(run)
             agent.runs[state] += 1
+            if current_phase:
+                agent.in_phase(current_phase).runs[state] += 1
         if tool is not None:
             by_tool[tool].append(_Sample(at, outcome, seconds, run, seq))
         elif tokens is not None:

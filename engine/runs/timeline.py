@@ -40,6 +40,8 @@ class Trace:
     run: Run[Any]
     states: list[State] = field(default_factory=lambda: [AWAITING])
     """Each state entered, in order."""
+    phases: list[str] = field(default_factory=list)
+    """Each phase entered, in order."""
     calls: list[CallRecord] = field(default_factory=list)
     """Every call that the model made, in order, whether or not it ran."""
 
@@ -52,6 +54,8 @@ def trace_of(events: Iterable[ev.Event]) -> Trace:
         event = moment.event
         if moment.row and (moment.row.dest != moment.source or not run.at_rest):
             trace.states.append(run.state)
+        if run.phase and (isinstance(event, ev.Moved) or trace.phases[-1:] != [run.phase]):
+            trace.phases.append(run.phase)
         if isinstance(event, ev.Replied):
             opened = [(c, CallRecord(run.steps, c.position, c.id, c.name, c.input)) for c in run.calls]
             trace.calls += [record for _, record in opened]
@@ -83,7 +87,7 @@ def up_to_step(events: Iterable[ev.Event], step: int | None) -> Iterator[ev.Even
         if run.steps == step and moment.source != AWAITING and _gives_up(moment):
             return
         yield moment.event
-        if run.steps == step and not run.calls:
+        if run.steps == step and not run.calls and not run.course.leaving:
             return
     if step > run.steps:
         raise InvalidInput(f"Run {run.id!r} has {run.steps} steps, so it has no step {step}.")

@@ -21,6 +21,9 @@ FROM_1_TO_2 = (
     "ALTER TABLE pruned RENAME COLUMN id TO run",
     "ALTER TABLE events ADD COLUMN message_id TEXT",
     "CREATE INDEX events_by_message ON events (run, message_id) WHERE message_id IS NOT NULL",
+    "ALTER TABLE runs ADD COLUMN current_phase TEXT",
+    "ALTER TABLE events ADD COLUMN phase TEXT",
+    "ALTER TABLE events ADD COLUMN next_phase TEXT",
 )
 
 

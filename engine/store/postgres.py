@@ -47,11 +47,12 @@ WRITER_SETTINGS = {
 APPEND = """
     WITH moved AS (
         UPDATE runs r SET updated = n.updated, state = n.state, reason = n.reason, steps = n.steps,
-            tokens = n.tokens, cost = n.cost, state_group = n.state_group, seq = n.seq + n.count,
+            tokens = n.tokens, cost = n.cost, current_phase = n.current_phase, state_group = n.state_group,
+            seq = n.seq + n.count,
             due = CASE WHEN n.release THEN n.due ELSE r.due END, owner = CASE WHEN NOT n.release THEN r.owner END
         FROM json_to_recordset($1) n (id text, count int, release bool, seq int, epoch int, owner text,
             updated float8, state text, reason text, steps int, tokens bigint, cost float8, due int,
-            state_group text)
+            current_phase text, state_group text)
         WHERE r.id = n.id AND (r.seq, r.epoch, r.owner) IS NOT DISTINCT FROM (n.seq, n.epoch, n.owner)
         RETURNING r.id),
     added AS (

@@ -14,7 +14,7 @@ SCHEMA = (
         created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
         state TEXT NOT NULL, reason TEXT, steps INTEGER NOT NULL, tokens BIGINT NOT NULL,
         cost DOUBLE PRECISION, due INTEGER NOT NULL, state_group TEXT NOT NULL,
-        seq INTEGER NOT NULL, epoch INTEGER NOT NULL, owner TEXT)""",
+        seq INTEGER NOT NULL, epoch INTEGER NOT NULL, owner TEXT, current_phase TEXT)""",
     "CREATE INDEX runs_by_age ON runs (created) WHERE parent IS NULL",
     "CREATE INDEX runs_by_state ON runs (state_group, created) WHERE parent IS NULL",
     "CREATE INDEX runs_by_agent ON runs (agent, created) WHERE parent IS NULL",
@@ -24,7 +24,8 @@ SCHEMA = (
     """CREATE TABLE events (
         run TEXT NOT NULL, seq INTEGER NOT NULL, step INTEGER NOT NULL, at DOUBLE PRECISION NOT NULL,
         outcome TEXT, tool TEXT, seconds DOUBLE PRECISION, tokens BIGINT, cost DOUBLE PRECISION,
-        snapshot TEXT, body TEXT NOT NULL, message_id TEXT, PRIMARY KEY (run, seq))""",
+        snapshot TEXT, body TEXT NOT NULL, message_id TEXT, phase TEXT, next_phase TEXT,
+        PRIMARY KEY (run, seq))""",
     "CREATE INDEX events_by_time ON events (at) WHERE outcome IS NOT NULL",
     "CREATE INDEX events_with_snapshot ON events (run, step, seq) WHERE snapshot IS NOT NULL",
     "CREATE INDEX events_by_message ON events (run, message_id) WHERE message_id IS NOT NULL",
@@ -34,7 +35,7 @@ SCHEMA = (
 
 
 class Entry(NamedTuple):
-    """One event, ready to insert. `outcome` to `cost` serve the statistics."""
+    """One event, ready to insert. `outcome` to `cost`, and the phases, serve the statistics."""
 
     step: int
     at: float
@@ -47,6 +48,10 @@ class Entry(NamedTuple):
     """Now and then, the run after this event, so that a reader can start there."""
     body: str
     message_id: str | None
+    phase: str | None
+    """The phase in which it happened."""
+    next_phase: str | None
+    """Where a move led."""
 
 
 class Label(NamedTuple):
@@ -68,6 +73,8 @@ class Tally(NamedTuple):
     steps: int
     tokens: int
     cost: float | None
+    current_phase: str | None
+    """Format 1 has a `phase` column with another meaning."""
     due: int
     """1 if a worker should drive the run; 2 once that has been passed on to Temporal."""
     state_group: str

@@ -35,7 +35,9 @@ SETTINGS = (
 INSERT_EVENT = f"INSERT INTO events ({', '.join(EVENT_COLUMNS)}) SELECT {', '.join('?' * len(EVENT_COLUMNS))}"
 FENCE = "WHERE id = ? AND seq = ? AND epoch = ? AND owner = ?"
 INSERT_FENCED = f"{INSERT_EVENT} FROM runs {FENCE}"
-SET_TOTALS = "UPDATE runs SET seq = ?, updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?"
+SET_TOTALS = (
+    "UPDATE runs SET seq = ?, updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?, current_phase = ?"
+)
 # Setting a column rewrites its index even if the value is the same, so these wait until the driver lets go.
 SET_RELEASED = f"{SET_TOTALS}, due = ?, state_group = ?, owner = NULL"
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from ...states.events import FORMAT
 from .schema import RUN_COLUMNS, SCHEMA, Entry, EventRow, FencedAppend, Head, Label, Tally, event_rows, group_of
 
-# All that a listing shows, and all that format 1 has under the same names.
+# All that a listing shows.
 LISTED = tuple(column for column in RUN_COLUMNS if column != "state_group")
 
 
@@ -27,6 +27,7 @@ class Filter(NamedTuple):
     """Which runs to list. `since` and `before` bound when they were last active."""
 
     state: str | None = None
+    phase: str | None = None
     reason: str | None = None
     agent: str | None = None
     since: float | None = None
@@ -58,6 +59,13 @@ class Tables(ABC):
 
     def _column(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         return [value for (value,) in self.execute(sql, parameters).fetchall()]
+
+    def _since_format_2(self, column: str) -> str:
+        return "CAST(NULL AS TEXT)" if self.format == 1 else column
+
+    @property
+    def _listed(self) -> str:
+        return ", ".join(self._since_format_2(column) if column == "current_phase" else column for column in LISTED)
 
     def _update(self, run_id: str, **values: object) -> None:
         assignments = ", ".join(f"{column} = {self.ARG}" for column in values)
@@ -189,7 +197,7 @@ class Tables(ABC):
     # Finding runs
 
     def row(self, run_id: str) -> dict[str, Any] | None:
-        row = self.execute(f"SELECT {', '.join(LISTED)} FROM runs WHERE id = {self.ARG}", (run_id,)).fetchone()
+        row = self.execute(f"SELECT {self._listed} FROM runs WHERE id = {self.ARG}", (run_id,)).fetchone()
         return dict(zip(LISTED, row, strict=True)) if row else None
 
     def listing(self, wanted: Filter, limit: int, offset: int) -> list[dict[str, Any]]:
@@ -197,13 +205,14 @@ class Tables(ABC):
         conditions = {
             "phase =" if self.format == 1 else "state_group =": wanted.state and group_of(wanted.state),
             "state =": wanted.state,
+            f"{self._since_format_2('current_phase')} =": wanted.phase,
             "reason =": wanted.reason,
             "agent =": wanted.agent,
             "updated >=": wanted.since,
             "updated <": wanted.before,
         }
         given = {f"{test} {self.ARG}": value for test, value in conditions.items() if value is not None}
-        sql = f"""SELECT {", ".join(LISTED)} FROM runs WHERE {" AND ".join(["parent IS NULL", *given])}
+        sql = f"""SELECT {self._listed} FROM runs WHERE {" AND ".join(["parent IS NULL", *given])}
             ORDER BY created DESC LIMIT {self.ARG} OFFSET {self.ARG}"""
         rows = self.execute(sql, (*given.values(), limit, offset)).fetchall()
         return [dict(zip(LISTED, row, strict=True)) for row in rows]
@@ -229,8 +238,9 @@ class Tables(ABC):
         return self._column("SELECT run FROM events WHERE seq = 1")
 
     def measures(self, since: float, until: float) -> list[tuple[Any, ...]]:
-        """The replies and call outcomes in a window, oldest first."""
-        sql = f"""SELECT e.run, e.seq, e.at, e.outcome, e.tool, e.seconds, e.tokens, e.cost, r.agent, r.state
+        """The replies, call outcomes and moves in a window, oldest first."""
+        phases = ", ".join(map(self._since_format_2, ("e.phase", "e.next_phase", "r.current_phase")))
+        sql = f"""SELECT e.run, e.seq, e.at, e.outcome, e.tool, e.seconds, e.tokens, e.cost, r.agent, r.state, {phases}
             FROM events e CROSS JOIN runs r
             WHERE e.outcome IS NOT NULL AND e.at >= {self.ARG} AND e.at < {self.ARG} AND r.id = e.run ORDER BY e.at"""
         return self.execute(sql, (since, until)).fetchall()

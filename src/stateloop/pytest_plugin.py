@@ -23,7 +23,8 @@ def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
     """`recorded(agent, prompt)` replays this test's recording and returns its `Trace`.
 
     With --stateloop-record it first runs the agent and saves the recording. `then(agent, run)` is called at
-    that point only, to approve, resume or follow up. `redact` goes to `export`; other options go to `replay`.
+    that point only, to approve, resume or follow up. `data` goes to `run`, `redact` to `export`, and other
+    options to `replay`.
     """
     uses = count(1)
     name = request.node.nodeid.partition("::")[2]
@@ -31,9 +32,9 @@ def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
     if stem != name:  # Parameters can differ only in what was just dropped.
         stem += "-" + sha256(name.encode()).hexdigest()[:8]
 
-    def use(agent: Any, prompt: Any, *, then: Any = None, redact: Any = True, **options: Any) -> Any:
+    def use(agent: Any, prompt: Any, *, then: Any = None, redact: Any = True, data: Any = None, **options: Any) -> Any:
         from .engine.driver import sync
-        from .engine.inputs import checked_content
+        from .engine.inputs import checked_content, checked_data
         from .engine.replay.replay import replay
         from .engine.runs.recording import read_export
         from .engine.runs.timeline import trace_of
@@ -42,7 +43,7 @@ def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
         path = request.path.parent / "recordings" / request.path.stem / f"{stem}{f'.{number}' * (number > 1)}.jsonl"
         if request.config.getoption("--stateloop-record"):
             recorder = agent.using(store=":memory:")
-            run = recorder.run(prompt, run_id=stem, deps=options.get("deps"))
+            run = recorder.run(prompt, run_id=stem, deps=options.get("deps"), data=data)
             if then:
                 then(recorder, run)
             if (run := recorder.runs.get(run.id)).reason == "api-error":
@@ -53,7 +54,9 @@ def recorded(request: pytest.FixtureRequest) -> Callable[..., Any]:
             command = f"pytest --stateloop-record {shlex.quote(request.node.nodeid)}"
             pytest.fail(f"There is no recording {path}. Make it with: {command}", pytrace=False)
         content = checked_content("The prompt", prompt)
-        run = sync.call(replay(agent.config, agent.runs.store, path, prompt=content, **options))
+        configs = [each.config for each in (*options.pop("earlier", ()), agent)]
+        seed = checked_data(data or {})
+        run = sync.call(replay(configs, agent.runs.store, path, prompt=content, data=seed, **options))
         trace = trace_of(read_export(path).events)
         trace.run = run
         return trace

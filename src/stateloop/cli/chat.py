@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from ..states.errors import RunNotFound
+from ..states.errors import Blocked, RunNotFound
 from .common.options import Folder, MaybeApp, Mcp, Model, Store
 
 
@@ -36,8 +36,11 @@ def chat(
         while (line := ask("you> ")) not in (None, "/quit", "/exit"):
             if line:
                 stream = agent.stream(run_id=run_id, message=line) if begun else agent.stream(line, run_id=run_id)
-                progress.drive(stream)
-                begun = True
+                try:
+                    progress.drive(stream)
+                    begun = True
+                except Blocked as blocked:
+                    note(f"That was not sent: {blocked.reason}", "red")
     finally:
         if begun:
             again = commands.line("chat", [run_id], *(commands.agent_options or ()))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 def list_runs(
     state: Annotated[str | None, Option(help="Only runs in this state.")] = None,
+    phase: Annotated[str | None, Option(help="Only runs in this phase.")] = None,
     agent: AgentName = None,
     since: Annotated[str | None, Option(help="Only runs active within this time, such as 12h.")] = None,
     older_than: Annotated[str | None, Option(help="Only runs idle for this long, such as 30d.")] = None,
@@ -27,19 +28,20 @@ def list_runs(
     runs = runs_in(store)
     young = parse_age(since) if since else None
     old = parse_age(older_than) if older_than else None
-    found = runs.list(state=state, agent=agent, since=young, before=old, limit=limit, page=page)
+    found = runs.list(state=state, phase=phase, agent=agent, since=young, before=old, limit=limit, page=page)
     if as_json:
         say_json([asdict(info) | {"interrupted": info.interrupted} for info in found])
     elif not found:
         note(f"There are no such runs in {runs.store.name}. `stateloop run` starts one.")
     else:
-        rows = [(_cells(info), COLOURS.get(info.state)) for info in found]
-        say_table(("RUN", "STATE", "", "AGENT", "STEPS", "COST", "STARTED", "PROMPT"), rows)
+        has_phases = any(info.phase for info in found)
+        rows = [(_cells(info, has_phases), COLOURS.get(info.state)) for info in found]
+        say_table(("RUN", "STATE", "", *["PHASE"] * has_phases, "AGENT", "STEPS", "COST", "STARTED", "PROMPT"), rows)
         if len(found) == limit:
             note(f"There may be more: --page {page + 1}")
 
 
-def _cells(info: "RunInfo") -> list[str]:
+def _cells(info: "RunInfo", has_phases: bool) -> list[str]:
     from ..display.descriptions import activity
     from ..display.formats import age, money, shorten
 
@@ -47,6 +49,7 @@ def _cells(info: "RunInfo") -> list[str]:
         info.id,
         info.state,
         activity(info),
+        *[info.phase or "-"] * has_phases,
         info.agent or "-",
         str(info.steps),
         money(info.cost),

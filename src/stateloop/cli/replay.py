@@ -11,6 +11,9 @@ def replay(
     recording: Annotated[str, Argument(help="An exported file, or a run id.")],
     app: MaybeApp = None,
     live_tools: Annotated[bool, Option("--live-tools", help="Run today's tools and compare results.")] = False,
+    earlier: Annotated[
+        list[str] | None, Option(metavar="APP", help="For a run that adopted: each earlier agent, oldest first.")
+    ] = None,
     model: Model = None,
     folder: Folder = None,
     mcp: Mcp = None,
@@ -24,7 +27,8 @@ def replay(
     from .common.agents import choose_agent
 
     agent = choose_agent(app, store, model, folder, mcp)
-    replayed = agent.replay(recording, live_tools=live_tools)
+    before = [choose_agent(each, store) for each in earlier or ()]
+    replayed = agent.replay(recording, live_tools=live_tools, earlier=before)
     if as_json:
         print_run_json(replayed)
     else:

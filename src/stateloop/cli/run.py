@@ -4,6 +4,7 @@ from typer import Exit
 
 from .common.options import (
     AsJson,
+    Data,
     Folder,
     MaxCost,
     MaxRepeats,
@@ -18,6 +19,7 @@ from .common.options import (
     Prompt,
     Store,
     limits_from,
+    read_data,
     read_prompt,
 )
 
@@ -26,6 +28,7 @@ def run(
     prompt: Prompt,
     app: MaybeApp = None,
     run_id: NewId = None,
+    data: Data = None,
     model: Model = None,
     folder: Folder = None,
     mcp: Mcp = None,
@@ -45,4 +48,4 @@ def run(
     limits = limits_from(locals())
     agent = choose_agent(app, store, model, folder, mcp)
     progress = RunDisplay(agent, commands_for(agent, app, folder, mcp), as_json)
-    raise Exit(progress.drive(agent.stream(read_prompt(prompt), run_id=run_id, limits=limits)))
+    raise Exit(progress.drive(agent.stream(read_prompt(prompt), run_id=run_id, data=read_data(data), limits=limits)))

@@ -1,5 +1,6 @@
 """`stateloop stats`: figures for tools and agents."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -7,7 +8,7 @@ from typer import Option
 from .common.options import AgentName, AsJson, Store, parse_age, runs_in
 
 if TYPE_CHECKING:
-    from ..engine.runs.stats import AgentStats, ToolStats
+    from ..engine.runs.stats import AgentStats, PhaseStats, ToolStats
 
 
 def stats(
@@ -16,7 +17,7 @@ def stats(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Error rates and latency per tool; runs, tokens and cost per agent."""
+    """Error rates and latency per tool; runs, tokens and cost per agent and phase."""
     from ..display.formats import age
     from ..display.terminal import note, say, say_json, say_table
 
@@ -38,6 +39,10 @@ def stats(
     say("")
     agents = [(_agent_cells(figures), None) for figures in found.agents]
     say_table(("AGENT", "TOKENS", "COST", "RUNS"), agents)
+    phases = [(_phase_cells(each.name, *phase), None) for each in found.agents for phase in each.phases.items()]
+    if phases:
+        say("")
+        say_table(("AGENT", "PHASE", "STEPS", "COST", "RUNS THERE NOW", "MOVES"), phases)
 
 
 def _tool_cells(tool: "ToolStats") -> list[str]:
@@ -61,5 +66,15 @@ def _agent_cells(agent: "AgentStats") -> list[str]:
         agent.name or "-",
         f"{agent.tokens:,}",
         money(agent.cost) + " + unpriced" * bool(agent.unpriced_replies),
-        ", ".join(f"{count} {state}" for state, count in agent.runs.most_common()),
+        _counts(agent.runs),
     ]
+
+
+def _phase_cells(agent: str | None, name: str, phase: "PhaseStats") -> list[str]:
+    from ..display.formats import money
+
+    return [agent or "-", name, str(phase.steps), money(phase.cost), _counts(phase.runs), _counts(phase.exits, "to ")]
+
+
+def _counts(counts: Counter[str], prefix: str = "") -> str:
+    return ", ".join(f"{count} {prefix}{name}" for name, count in counts.most_common())

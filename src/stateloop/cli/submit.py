@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from .common.options import App, AsJson, By, NewId, Prompt, RunId, Store, read_prompt, runs_in
+from .common.options import App, AsJson, By, Data, NewId, Prompt, RunId, Store, read_data, read_prompt, runs_in
 from .common.output import print_change
 
 
@@ -12,6 +12,7 @@ def submit(
     prompt: Prompt,
     app: App,
     run_id: NewId = None,
+    data: Data = None,
     wait: Annotated[bool, Option("--wait", help="Wait for the run to rest, and print its answer.")] = False,
     store: Store = None,
     as_json: AsJson = False,
@@ -22,7 +23,7 @@ def submit(
     from .common.agents import choose_agent, commands_for
 
     agent = choose_agent(app, store)
-    run_id = agent.submit(read_prompt(prompt), run_id=run_id)
+    run_id = agent.submit(read_prompt(prompt), run_id=run_id, data=read_data(data))
     if wait:
         note(run_id)
         progress = RunDisplay(agent, commands_for(agent, app), as_json)

@@ -45,7 +45,9 @@ class Commands:
         options = [] if is_named else ["--app", "YOUR_FILE.py"]
         if run.state == CAPPED and (room := room_to_go_on(run)):
             options += [f"--{room[0].replace('_', '-')}", str(room[1])]
-        elif run.reason == "context" or (run.state == FAILED and needs(run) == "message"):
+        elif (
+            run.reason == "context" or needs(run) == "higher-limit" or (run.state == FAILED and needs(run) == "message")
+        ):
             options += ["--message", "WHAT_NEXT"]
         elif MAX_TOKENS_HINT in (run.detail or ""):
             options += ["--max-tokens", "FEWER"]

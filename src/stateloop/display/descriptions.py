@@ -23,6 +23,7 @@ def _settings(limits: dict[str, Any]) -> str:
 
 def _repaired(repair: ev.Repair) -> str:
     changed = [f"changed {plural(len(repair.edits), 'part')} of the history"] if repair.edits else []
+    changed += ["put the phase in plain text"] * repair.drops_notices
     return " and ".join([*changed, "dropped the thinking"] if repair.drops_thinking else changed)
 
 
@@ -61,6 +62,19 @@ def describe_event(moment: Moment) -> str | None:
             return f"stopped ({event.reason}): {event.detail}"
         case ev.CallGated():
             return f"{name} needs approval" + (f", since its predicate failed: {event.error}" if event.error else "")
+        case ev.CallEdited():
+            return f"a hook changed the arguments of {name} to {as_json(event.input)}"
+        case ev.NoteReplaced():
+            return f"a hook replaced a note with: {describe_all(event.message)}"
+        case ev.Moved():
+            return f"phase {event.phase} → {event.to}" + (f", after {event.after}" if event.after else "")
+        case ev.Stayed():
+            return f"stayed in the phase {moment.phase}, since {event.error or 'no guard held'}"
+        case ev.ExitGated():
+            return f"the move to {event.to} needs approval"
+        case ev.ExitDecided():
+            verb = "approved" if event.approved else "denied"
+            return f"{by} {verb} the move to {event.to}" + (f": {event.why}" if event.why else "")
         case ev.CallWithdrawn():
             return f"{name} was interrupted before it began"
         case ev.CallSuspended():

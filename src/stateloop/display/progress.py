@@ -102,6 +102,8 @@ class RunDisplay:
             # A failure gets one line, at the end.
             case updates.StateChanged() if update.state != FAILED and not self.chatting:
                 note(f"{update.source} → {update.state} ({update.reason or update.trigger})", DIM)
+            case updates.PhaseChanged():
+                note(f"phase {update.source} → {update.phase}", "magenta")
             case updates.CallStarted():
                 note(shorten(f"▸ {update.name}({as_json(update.input)})", LINE_CHARS), "cyan")
             case updates.CallEnded():

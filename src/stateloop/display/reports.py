@@ -62,8 +62,9 @@ def print_ways_on(run: Run[Any], commands: Commands, err: bool = True) -> None:
 
 def print_totals(run: Run[Any], activity: str | None, models: Iterable[str]) -> None:
     usage = run.usage
-    on = " and ".join(models) or run.setup.model
-    say(f"\n{run.id}: {run.state}" + (f" ({activity})" if activity else ""), COLOURS.get(run.state))
+    on = " and ".join(models) or run.model
+    where = (f" ({activity})" if activity else "") + (f" in the phase {run.phase}" if run.phase else "")
+    say(f"\n{run.id}: {run.state}{where}", COLOURS.get(run.state))
     say(
         f"{plural(run.steps, 'step')} on {on}, {duration(run.seconds)} of work, cost {money(run.cost)}\n"
         f"{usage.total_input_tokens:,} tokens in, {usage.output_tokens:,} out; "

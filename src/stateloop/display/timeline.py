@@ -73,12 +73,16 @@ class Timeline:
     def _reply(self, moment: Moment, event: ev.Replied, run: Run[Any]) -> None:
         usage = event.usage
         figures = f"{usage.total_input_tokens:,} in, {usage.output_tokens:,} out, {money(event.cost)}"
-        other = other_model(event, run.setup.model)
-        self.models[other or run.setup.model] = None
-        by = f" by {other}" if other else ""
+        other = other_model(event, run.model)
+        self.models[other or run.model] = None
+        by = (f" in {run.phase}" if run.phase else "") + (f" by {other}" if other else "")
         self._line(moment, f"step {moment.step}{by} [{duration(event.seconds)}] {figures}", "blue")
         if said := history.text_of(event.message["content"]).strip():
             self._line(moment, f"model: {said}", whole=run.state == FINISHED)
+        if event.replaced:
+            self._line(moment, "a hook gave that text in place of the model's", DIM)
+        if event.ruling.detail and not run.at_rest:
+            self._line(moment, f"asking again: {event.ruling.detail}", "yellow")
         for block in event.message["content"]:
             if block["type"] in ("tool_use", *history.SERVER_CALLS):
                 self._line(moment, f"▸ {history.describe(block)} {block.get('id')}", "cyan")

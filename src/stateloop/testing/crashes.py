@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import chain, count
 from typing import Any
 
-from ..engine.agent import Agent, Prompt
+from ..engine.agent import Agent, Prompt, Seed
 from ..engine.model.client import Model, OnDelta, Request
 from ..engine.store import Store
 from ..engine.store.connection import Connection
@@ -90,7 +90,7 @@ class _Remembering(Model):
 
 
 def crash_at_every_step(
-    agent: Agent[Any], prompt: Prompt, *, reset: Callable[[], object] | None = None, deps: Any = None
+    agent: Agent[Any], prompt: Prompt, *, reset: Callable[[], object] | None = None, deps: Any = None, data: Seed = None
 ) -> Iterator[Run[Any]]:
     """Yield the run as it ends after a crash and a rerun, once for each point at which it can crash.
 
@@ -106,10 +106,10 @@ def crash_at_every_step(
         store = MemoryStore()
         dying = DyingStore(store, point)
         try:
-            agent.using(store=dying, client=model).run(prompt, run_id="crashed", deps=deps)
+            agent.using(store=dying, client=model).run(prompt, run_id="crashed", deps=deps, data=data)
         except Crashed:
             dying.bury()
-            yield agent.using(store=store, client=model).run(prompt, run_id="crashed", deps=deps)
+            yield agent.using(store=store, client=model).run(prompt, run_id="crashed", deps=deps, data=data)
         else:
             if point is not None:
                 return

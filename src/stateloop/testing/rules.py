@@ -14,6 +14,7 @@ from .block_rules import check_blocks
 Json = dict[str, Any]
 THINKING = ("thinking", "redacted_thinking")
 SIGNATURE_PREFIX = "bound:"
+TAKE_SYSTEM_MESSAGES = r"opus-(4-8|[5-9])|(sonnet|haiku)-5-[5-9]|fable|mythos"
 
 
 def _blocks(content: Any) -> list[Json]:
@@ -49,7 +50,8 @@ def check_request(body: Json) -> None:
     _check_tools(body)
     for index, message in enumerate(body["messages"]):
         _check_message(f"messages.{index}", message)
-    _check_pairs(_turns(body["messages"]))
+    _check_system_messages(body)
+    _check_pairs(_turns([message for message in body["messages"] if message["role"] != "system"]))
     _check_thinking(body)
     check_blocks(body)
     marked = [*body.get("tools", ()), *_blocks(body.get("system"))]
@@ -93,6 +95,22 @@ def _check_message(where: str, message: Json) -> None:
                 raise ValueError(f"{where}: an is_error result must be non-empty and hold only text")
         elif block["type"] == "tool_use" and not isinstance(block["input"], dict):
             raise ValueError(f"{where}: the input of a tool_use must be an object")
+
+
+def _check_system_messages(body: Json) -> None:
+    messages = body["messages"]
+    roles = ["", *(message["role"] for message in messages), "assistant"]
+    declared = {tool.get("name") for tool in body.get("tools", ())}
+    for index, message in enumerate(messages):
+        if message["role"] != "system":
+            continue
+        if not re.search(TAKE_SYSTEM_MESSAGES, body["model"]):
+            raise ValueError(f"messages.{index}: role 'system' is not supported on this model")
+        if roles[index] != "user" or roles[index + 2] != "assistant":
+            raise ValueError(f"messages.{index}: a system message must follow a user's, and precede a reply")
+        for block in _blocks(message["content"]):
+            if block["type"] != "text" and block["tool"]["name"] not in declared:
+                raise ValueError(f"messages.{index}: {block['type']} names a tool that is not declared")
 
 
 def _check_pairs(turns: list[tuple[str, list[Json]]]) -> None:

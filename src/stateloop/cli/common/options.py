@@ -34,6 +34,7 @@ Mcp = Annotated[Path | None, Option("--mcp", help="Give the built-in agent the s
 AgentName = Annotated[str | None, Option(help="Only the agent with this name.")]
 By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
 MessageId = Annotated[str | None, Option(help="A message with a known id is not delivered again.")]
+Data = Annotated[str | None, Option(metavar="JSON", help="The run's data to begin with.")]
 MaxSteps = Annotated[int | None, Option(help="Model calls since the last user message.")]
 MaxTokens = Annotated[int | None, Option(help="Output tokens in one reply.")]
 MaxTotalTokens = Annotated[int | None, Option(help="Tokens in the whole run.")]
@@ -49,6 +50,12 @@ def read_prompt(prompt: str) -> str:
         return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n") if prompt == "-" else prompt
     except UnicodeDecodeError:
         raise InvalidInput("Standard input is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_data(text: str | None) -> Any:
+    from ...engine.inputs import checked_json
+
+    return None if text is None else checked_json("--data", text)
 
 
 def runs_in(store: str | None) -> "Runs":

@@ -1,0 +1,65 @@
+"""What the planner has to ask of the user's code, and the answers that it has had."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from ...states.call import Call
+from ...states.history import Content
+from ...states.parts import Leaving, Queued
+from ...states.run import Run
+from ..config import Config
+from .exits import ExitVerdict, judge_exit
+from .hooking import context_for, hooked_note
+from .screening import Screened, judge, screen
+
+Question = Callable[[], Awaitable[None]]
+
+
+async def ask_all(questions: list[Question]) -> None:
+    for question in questions:
+        await question()
+
+
+class Answers:
+    """They last only until the planner has saved what follows from them."""
+
+    def __init__(self, config: Config, deps: Callable[[], Any]) -> None:
+        self._config = config
+        self._deps = deps
+        self._calls: list[Call] = []
+        self._screened: dict[int, Screened] = {}
+        """For those calls, by position."""
+        self._exit: tuple[str, ExitVerdict] | None = None
+        self.notes: dict[int | None, Content] = {}
+        """Unread messages as the hooks left them, by the numbers of their events."""
+
+    def screened(self, run: Run[Any], call: Call) -> Screened:
+        if run.calls is not self._calls:
+            self._calls = run.calls
+            self._screened = {}
+        known = self._screened.get(call.position)
+        if known is None or known.given is not call.input:  # A person or a hook may have changed the arguments.
+            self._screened[call.position] = screen(self._config, run, call)
+        return self._screened[call.position]
+
+    def exit(self, leaving: Leaving) -> ExitVerdict | None:
+        return self._exit[1] if self._exit and self._exit[0] == leaving.id else None
+
+    def about_call(self, run: Run[Any], call: Call) -> Question:
+        return partial(judge, self._config, run, call, self.screened(run, call), context_for(run, self._deps(), call))
+
+    def about_exit(self, run: Run[Any], leaving: Leaving) -> Question:
+        async def ask() -> None:
+            self._exit = (
+                leaving.id,
+                await judge_exit(self._config, run, leaving, context_for(run, self._deps(), leaving)),
+            )
+
+        return ask
+
+    def about_note(self, run: Run[Any], message: Queued) -> Question:
+        async def ask() -> None:
+            self.notes[message.note] = await hooked_note(self._config, message.content, context_for(run, self._deps()))
+
+        return ask
