@@ -12,6 +12,7 @@ import sys
 import time
 import tracemalloc
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import anthropic
@@ -22,7 +23,7 @@ from contenders import KEY, lookup, make_agent
 from PIL import Image
 from steps import HERE, row, scratch
 
-from stateloop import Agent, Limits, Runs, tool
+from stateloop import Agent, Data, Exit, Hooks, Limits, Phase, Runs, tool
 from stateloop.engine.model.client import Model
 from stateloop.engine.model.replies import checked_reply
 from stateloop.testing import ScriptedModel, call, reply
@@ -286,6 +287,49 @@ def long_chat(url):
     compare("KB of live context", short.context_kb, long.context_kb)
 
 
+def with_phases(url):
+    """The agents take turns, and each figure is a median of what the pairs gave."""
+    client = anthropic.Anthropic(api_key=KEY, base_url=url)
+
+    def note(key: int, data: Data) -> str:
+        """Look something up."""
+        data.setdefault("keys", []).append(key)
+        return lookup(key)
+
+    def ring(count, **exit):
+        exits = [[Exit(f"p{(n + 1) % count}", after="lookup", **exit)] for n in range(count)]
+        return [Phase(f"p{n}", "Look things up.", tools=[lookup], exits=exits[n]) for n in range(count)]
+
+    def passes(content):
+        return None
+
+    shapes = {
+        "Three phases, no move": {"tools": [lookup], "phases": [Phase(a, exits=[b]) for a, b in ("ab", "bc", "ca")]},
+        "A move at every step": {"phases": ring(3)},
+        "A guarded move at every step": {"phases": ring(3, when=lambda result: True)},
+        "A tool that changes the data": {"tools": [tool(note, name="lookup")]},
+        "A call hook and a result hook": {"tools": [lookup], "hooks": Hooks(call=passes, result=passes)},
+    }
+    common = {"client": client, "limits": Limits(max_steps=None)}
+    plain = Agent(tools=[lookup], **common)
+    ways = {"`run`": lambda agent, prompt: agent.run(prompt), "`arun`": lambda a, prompt: asyncio.run(a.arun(prompt))}
+    sizes = list(itertools.product(ways, (10, 200)))
+    table("A step, against one without (goal 1.1)", *[f"{way}, {steps} steps" for way, steps in sizes])
+    for label, options in shapes.items():
+        agent = Agent(**options, **common)
+        ratios = []
+        for way, steps in sizes:
+            drives = [partial(ways[way], each, model.prompt(steps)) for each in (agent, plain)]
+            ratios.append(statistics.median(ms(drives[0], 1) / ms(drives[1], 1) for _ in range(7 + 400 // steps)))
+        row(label, *[f"{ratio:.2f}" for ratio in ratios])
+
+    table("By number of phases, in ms", "100", "1,000", "Ratio")
+    small, large = (Agent(phases=ring(count), **common) for count in (100, 1000))
+    compare("Building the agent", *[ms(partial(Agent, phases=ring(count))) for count in (100, 1000)])
+    compare("`path_to` the last (goal 1,000)", ms(lambda: small.path_to("p99")), ms(lambda: large.path_to("p999")))
+    compare("A run with 100 moves", *[ms(partial(agent.run, model.prompt(100))) for agent in (small, large)])
+
+
 def one_step_apart(url):
     """Where a step's time goes."""
     client, body = anthropic.Anthropic(api_key=KEY, base_url=url), model.prompt(3).encode()
@@ -322,7 +366,18 @@ def one_step_apart(url):
         row(label, f"{part:.2f}", f"{part / whole:.0%}")
 
 
-SECTIONS = [one_step_apart, long_runs, start_up, streaming, by_steps, by_runs, by_shape, very_long, long_chat]
+SECTIONS = [
+    one_step_apart,
+    long_runs,
+    start_up,
+    streaming,
+    by_steps,
+    by_runs,
+    by_shape,
+    very_long,
+    long_chat,
+    with_phases,
+]
 
 if __name__ == "__main__":
     with model.running() as model_url:

@@ -29,6 +29,7 @@ from .inputs import (
     new_run_id,
 )
 from .model.client import Model
+from .observers import tell_observers
 from .phases import Phase
 from .proofs import path_to
 from .replay.replay import replay
@@ -113,6 +114,7 @@ class Agent(Generic[Output]):
             deps=deps,
         )
         self.runs = self._runs_in(store)
+        tell_observers(self.config)
 
     @property
     def name(self) -> str | None:

@@ -8,6 +8,7 @@ from .call import Call
 from .call_table import CallFact
 from .fold_calls import find_call
 from .keys import KeyChanges
+from .phase_rules import why_refused
 from .rulebook import Rulebook
 from .ruling import CallRowTaken, Ruling
 from .run_state import RunState
@@ -138,7 +139,7 @@ def _copy_all(book: Rulebook, run: RunState, event: ev.Copied, ruling: Ruling) -
         if call.status == "done" or (call.child and is_load):
             continue
         facts: list[CallFact] = ["needed approval"] if call.approved or call.status == "gated" else []
-        if call.may_have_run or (is_load and call.name not in run.setup.idempotent):
+        if call.may_have_run or (is_load and call.name not in run.setup.idempotent and not why_refused(run, call)):
             facts.append("original may have run it")
         row = _row(book, call, "copy", facts)
         if row.dest == "in-doubt":

@@ -5,10 +5,11 @@ import random
 import threading
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 from helpers import turn
 
-from stateloop import Agent, InvalidDecision, Limits, RunBusy, ToolContext, tool
+from stateloop import Agent, Blocked, Data, Exit, Hooks, InvalidDecision, Limits, Phase, RunBusy, ToolContext, tool
 from stateloop.engine.driver import sync
 from stateloop.engine.driver.session import Session
 from stateloop.engine.driver.start import Order
@@ -17,8 +18,9 @@ from stateloop.states import events
 from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 from stateloop.testing.crashes import Crashed, DyingStore
 
-TOOLS = ("pay", "pay", "gated", "look", "look", "boom", "alone", "unknown", "misused")
+TOOLS = ("pay", "pay", "gated", "look", "look", "boom", "alone", "unknown", "misused", "count", "blocked")
 UNSAFE = ("pay", "gated", "boom", "alone")
+SECRET = "hush"
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
 
 
@@ -37,12 +39,41 @@ def conversation(seed):
             blocks.append({"type": "web_search_tool_result", "tool_use_id": SEARCH["id"], "content": []})
         for position, name in enumerate(names):
             tag = f"{name}-{step}-{position}"
-            blocks.append((call("pay", wrong=tag) if name == "misused" else call(name, tag=tag)) | {"id": tag})
+            made = call("pay", wrong=tag) if name == "misused" else call(name, tag=tag)
+            blocks.append(made | {"id": tag})
+        if seed % 2 and rng.random() < 0.3:
+            blocks.insert(len(blocks) - 1, call("move_to", phase=rng.choice(["open", "shut"])) | {"id": f"move-{step}"})
         steps.append(reply(*blocks))
     return steps
 
 
+def hooks():
+    def check_call(call):
+        if call.name == "blocked":
+            raise Blocked("never")
+        # Asked twice, this would show.
+        return {"tag": call.input["tag"] + "+"} if call.name == "look" else None
+
+    return Hooks(
+        message=lambda text: text.replace(SECRET, "") or None,
+        call=check_call,
+        result=lambda content: content.replace(SECRET, ""),
+        answer=lambda text: text.replace(SECRET, ""),
+    )
+
+
+def phases(seed, pay, look):
+    """`pay` shuts the till, and only a look or a move opens it again."""
+    reopens = Exit("open", after=look, when=lambda result, data: len(result) % 2 == len(data["counted"]) % 2)
+    return [
+        Phase("open", tools=[pay], exits=[Exit("shut", after=pay), "shut"]),
+        Phase("shut", exits=[replace(reopens, approval=seed % 4 == 1), Exit("open", approval=seed % 4 == 3)]),
+    ]
+
+
 class Simulation:
+    """With an odd seed, the agent has phases and hooks."""
+
     def __init__(self, seed, store, point):
         self.seed, self.store, self.run_id = seed, store, f"sim-{seed}-{point}"
         self.steps = conversation(seed)
@@ -50,6 +81,7 @@ class Simulation:
         self.lock = threading.RLock()
         self.effects, self.keys, self.happened = Counter(), {}, set()
         self.saved_turns, self.asked_again, self.doubted = set(), [], False
+        self.out_of_phase = False
 
     def once(self, *key, chance):
         """A seeded event that happens at most once, however often the process restarts."""
@@ -66,6 +98,7 @@ class Simulation:
 
     def make_agent(self):
         process = self.process
+        secret = SECRET * (self.seed % 2)
 
         def act(tag: str, ctx: ToolContext):
             with self.lock:
@@ -73,10 +106,15 @@ class Simulation:
                 self.effects[tag] += 1
                 assert self.keys.setdefault(tag, ctx.idempotency_key) == ctx.idempotency_key
                 process.chance()
+            self.out_of_phase |= tag.startswith("pay") and ctx.phase == "shut"
             self.signals(tag)
             if tag.startswith("boom"):
                 raise ValueError(tag)
-            return f"did {tag}"
+            return f"did {tag}{secret}"
+
+        def count(tag: str, data: Data, ctx: ToolContext):
+            data["counted"].append(tag)
+            return act(tag, ctx)
 
         def model(request):
             at = turn(request)
@@ -94,17 +132,23 @@ class Simulation:
                 return api_error(401)
             if self.once("garble", at, chance=0.05):
                 return reply("{", stop_reason="schema_enforcement_failed")
-            return (self.steps[at] if at < len(self.steps) else reply(f"answer {at}")) | {"id": f"turn-{at}"}
+            return (self.steps[at] if at < len(self.steps) else reply(f"answer {at}{secret}")) | {"id": f"turn-{at}"}
 
+        pay, look = tool(act, name="pay"), tool(act, name="look", idempotent=True)
         tools = [
-            tool(act, name="pay"),
+            tool(count, idempotent=True),
+            tool(act, name="blocked"),
             tool(act, name="boom"),
             tool(act, name="gated", approval=True),
-            tool(act, name="look", idempotent=True),
+            look,
             tool(act, name="alone", sequential=True),
         ]
         limits = Limits(max_steps=dice(self.seed, "limit").choice([2, 25]), max_repeats=None)
-        self.agent = Agent(tools=tools, client=ScriptedModel(model), store=process, limits=limits)
+        if self.seed % 2:
+            options = {"tools": tools, "phases": phases(self.seed, pay, look), "hooks": hooks()}
+        else:
+            options = {"tools": [*tools, pay]}
+        self.agent = Agent(**options, client=ScriptedModel(model), store=process, limits=limits)
 
     def drive(self, **order):
         self.session = Session(self.agent.config, self.process, Order(self.run_id, **order))
@@ -117,7 +161,7 @@ class Simulation:
 
     def operate(self):
         runs = self.agent.runs
-        run = self.drive(prompt="go")
+        run = self.drive(prompt="go", data={"counted": []})
         for _ in range(100):
             for pending in run.pending:
                 self.decide(runs, run, pending)
@@ -139,7 +183,9 @@ class Simulation:
         if rng.random() < 0.3 and f"note {tag}" not in run.unread:
             runs.send(run.id, f"note {tag}")
         choice = rng.random()
-        if choice < 0.25:
+        if pending.name == "move_to":
+            (runs.deny if choice < 0.25 else runs.approve)(run.id, tag)
+        elif choice < 0.25:
             runs.deny(run.id, tag, reason="no")
         else:
             runs.approve(run.id, tag, input={"tag": tag + "-edited"} if choice < 0.4 else None)
@@ -171,6 +217,10 @@ class Simulation:
         assert not self.asked_again, f"a saved reply was asked for again ({where})"
         assert set(self.effects) == set(uncrashed.effects), where
         assert self.doubted or run.messages == uncrashed.run.messages, where
+        assert (run.phase, run.data) == (uncrashed.run.phase, uncrashed.run.data), where
+        assert not self.out_of_phase, where
+        if self.seed % 2:
+            assert not any(SECRET in event.model_dump_json() for event in self.agent.runs.events(run.id)), where
         assert self.agent.runs.get(run.id) == run == self.agent.replay(run), where
 
 

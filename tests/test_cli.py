@@ -266,12 +266,13 @@ def test_the_installed_demo_runs_beside_a_users_own_modules(tmp_path, source):
     assert list(tmp_path.glob("fresh/lib/*/site-packages/stateloop/web/templates/run.html"))
 
 
-def test_the_demo_needs_no_key_and_shows_a_cap_and_a_kill(monkeypatch):
+def test_the_demo_needs_no_key_and_shows_a_cap_a_refusal_and_a_kill(monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     done = cli("demo", "--store", "demo.db")
     assert all(part in done.stdout for part in ("scripted", "is 819.4", "Collison", "$14.48", "in the ledger: 1"))
     assert all(part in done.stderr for part in ("capped (max-steps)", "Killed process", "paused (in-doubt)"))
-    assert [info.state for info in Runs("demo.db").list()] == ["finished"] * 3
+    assert [info.state for info in Runs("demo.db").list()] == ["finished"] * 4
+    assert re.search(r"✗ refund.*not possible in the phase 'identify'.*✓ verify.*✓ refund", done.stderr, re.S)
 
 
 @pytest.mark.slow

@@ -91,6 +91,13 @@ def test_an_outline_follows_a_repair_during_a_summary():
     assert (outline.purpose, outline.text) == (run.purpose, run.text) == ("turn", "Done")
 
 
+def test_a_last_answer_is_asked_for_again_without_the_server_call_that_it_answered():
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+    agent = agent_for([[search, call("ping")], [found, call("ping")], "Done"], limits=Limits(max_steps=1))
+    assert agent.resume(agent.run("Task").id, last_answer=True).output == "Done"
+
+
 def test_a_last_answer_cannot_pause_for_ever():
     search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
     found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}

@@ -60,9 +60,7 @@ def test_a_move_changes_nothing_that_was_sent_before(desk, make, api, model):
 def test_system_messages_go_to_the_models_that_are_recorded_taking_them():
     if not RECORDINGS:
         missing(f"there are no recordings in {FOLDER}")
-    exchanges = [
-        each for name in RECORDINGS for each in json.loads((FOLDER / f"{name}.json").read_text("utf-8"))["exchanges"]
-    ]
+    exchanges = [each for recording in RECORDINGS.values() for each in recording["exchanges"]]
     taken = {each["request"]["model"] for each in exchanges if each["status"] == 200 and "tool_addition" in str(each)}
     models = {each["request"].get("model") or "" for each in exchanges}
     assert taken == set(filter(TAKES_SYSTEM_MESSAGES.fullmatch, models)) != set()

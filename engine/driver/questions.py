@@ -28,14 +28,16 @@ class Answers:
         self._config = config
         self._deps = deps
         self._calls: list[Call] = []
+        self._phase_left: str | None = None
         self._screened: dict[int, Screened] = {}
-        """For those calls, by position."""
+        """For those calls, by position, and until the run moves."""
         self._exit: tuple[str, ExitVerdict] | None = None
         self.notes: dict[int | None, Content] = {}
         """Unread messages as the hooks left them, by the numbers of their events."""
 
     def screened(self, run: Run[Any], call: Call) -> Screened:
-        if run.calls is not self._calls:
+        if run.calls is not self._calls or run.phase_just_left != self._phase_left:
+            self._phase_left = run.phase_just_left
             self._calls = run.calls
             self._screened = {}
         known = self._screened.get(call.position)

@@ -20,6 +20,7 @@ from ..journal.lease import Lease
 from ..journal.reader import Reading
 from ..model import prices
 from ..model.client import Model
+from ..observers import tell_observers
 from ..runs import originals
 from ..runs.controls import cancel_children
 from ..store import Store
@@ -252,6 +253,7 @@ class Session:
     def _on_saved(self, moment: Moment) -> None:
         if isinstance(moment.event, ev.Replied | ev.CallReturned):
             self._last_try.close()
+        tell_observers(self._config, moment)
         tracing.log_call(self.order.run_id, moment)
         if self._listener:
             for update in updates_for(moment):

@@ -15,6 +15,7 @@ from ...states.phase_rules import why_refused
 from ...states.run import Run
 from ..config import Config
 from ..driver.start import deps_for
+from ..observers import tell_observers
 from ..redaction import MASK
 from ..runs.diff import ABSENT, as_sent, first_difference
 from ..runs.recording import Recording
@@ -82,7 +83,9 @@ class Tape:
         call = find_call(self.run, recorded) if isinstance(recorded, ev.CallDispatched) else None
         if call and why_refused(self.run, call):
             self.fail(f"the recording starts {call.name}, which its phase does not allow.")
-        fold.apply(self.run, recorded)
+        moment = fold.apply(self.run, recorded)
+        if not self.has_no_agent:
+            tell_observers(self.config, moment)
         self._next += 1
         self.check_agent()
 

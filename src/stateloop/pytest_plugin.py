@@ -1,4 +1,4 @@
-"""The pytest plugin. It imports nothing of stateloop until a test uses its fixture."""
+"""The pytest plugin. It imports nothing of stateloop until its fixture or an option is used."""
 
 import re
 import shlex
@@ -16,6 +16,43 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="run the agents in tests that use `recorded` for real, and save their recordings",
     )
+    parser.addoption(
+        "--stateloop-coverage",
+        action="store_true",
+        help="report the phases, exits and tools that no test reached",
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """This early, since a conftest may build the agents."""
+    if early_config.known_args_namespace.stateloop_coverage:
+        early_config.pluginmanager.register(_CoveragePlugin(), "stateloop-coverage")
+
+
+class _CoveragePlugin:
+    def __init__(self) -> None:
+        from .engine.observers import OBSERVERS
+        from .testing.coverage import Coverage
+
+        self._coverage = Coverage()
+        self._observers = OBSERVERS
+        OBSERVERS.append(self._coverage.observe)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # Under pytest-xdist each worker reports to the first process.
+        getattr(session.config, "workeroutput", {})["stateloop"] = self._coverage.reached
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._coverage.add(getattr(node, "workeroutput", {}).get("stateloop", {}))
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("stateloop coverage")
+        for line in list(self._coverage.report()) or ["No agent with phases or tools ran in this process."]:
+            terminalreporter.write_line(line)
+
+    def pytest_unconfigure(self) -> None:
+        self._observers.remove(self._coverage.observe)
 
 
 @pytest.fixture
