@@ -150,11 +150,12 @@ class _TapePlanner(Planner):
 
     def due(self, run: Run[Any]) -> Sequence[ev.Plan]:
         event = self._tape.peek()
-        if isinstance(event, ev.Forked):  # The cut can fall between two plans.
-            return []
         if self._takes_recordings_word(run):
             return [event] if isinstance(event, ev.Plan) else []
-        return super().due(run)
+        plans = super().due(run)
+        # A fork's cut can fall between two plans.
+        cut = next((ahead for ahead in range(len(plans)) if isinstance(self._tape.peek(ahead), ev.Forked)), None)
+        return plans[:cut]
 
     def questions(self, run: Run[Any]) -> list[Question]:
         if self._config is not self._tape.config:  # The run has adopted.
