@@ -26,22 +26,21 @@ from ..runs.controls import cancel_children
 from ..store import Store
 from ..store.writer import LEAVING_POLL_SECONDS
 from . import follow_ups, tracing
+from .deploys import obstacle
 from .follow_ups import Earlier
 from .live_model import LiveModel
 from .live_tools import LiveTools
 from .loop import drive
 from .planner import Planner
 from .recovery import MAX_CRASHES, LastTry
+from .resuming import Findings, resuming_events
 from .scheduler import Scheduler
 from .start import (
-    Findings,
     Order,
     check_priced,
     check_same_run,
     deps_for,
     first_events,
-    obstacle,
-    resuming_events,
     with_hooked_message,
     with_hooked_prompt,
 )
