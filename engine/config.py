@@ -112,18 +112,18 @@ class Config:
 
     def passes_on_deps(self) -> bool:
         """Whether any of the user's code would be given this agent's `deps`."""
-        return self.has_checks_on_context() or any(
+        return self.has_check_on("ctx") or any(
             tool.config.deps is None and tool.config.passes_on_deps()
             if isinstance(tool, SubAgent)
             else tool.takes_context
             for tool in self.tools.values()
         )
 
-    def has_checks_on_context(self) -> bool:
-        """Whether a predicate, a guard or a hook names `ctx`."""
+    def has_check_on(self, *names: str) -> bool:
+        """Whether a predicate, a guard or a hook names any of these."""
         guards = [guard for alike in self.guards.values() for guard in alike]
         checks = [*self.hooks.checks, *guards, *(tool.predicate for tool in self.tools.values())]
-        return any(check and "ctx" in check.names for check in checks)
+        return any(name in check.names for check in checks if check for name in names)
 
     def parser_for(self, run: Run[Any]) -> Callable[[str], Any] | None:
         """A run that was started for text stays a run for text."""

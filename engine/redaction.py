@@ -1,6 +1,7 @@
 """The one step that masks secrets on the way out of the store."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -23,8 +24,7 @@ SECRET_NAME = re.compile("key|token|secret|auth|cookie|password|signature", re.I
 STRUCTURE = frozenset({
     "type", "id", "tool_use_id", "role", "name", "model", "stop_reason", "signature", "media_type", "run_id",
     "parent", "child", "agent", "nonce", "reason", "doubt", "kind", "idempotent", "encrypted_content",
-    "encrypted_index", "trigger", "dest", "idempotency_key", "shown_ids", "to", "after", "phase", "start",
-    "offers", "hidden",
+    "encrypted_index", "trigger", "dest", "idempotency_key", "shown_ids",
 })  # fmt: skip
 
 USERS_JSON = ("input", "data", "value")
@@ -56,30 +56,50 @@ def masker(rules: Iterable[Rule] | Rule = (), secrets: Iterable[str] = ()) -> Ca
     return mask
 
 
-def masked_event(event: dict[str, Any], mask: Callable[[str], str]) -> dict[str, Any]:
-    """An event's JSON with its text masked. The row that it took is the engine's own."""
-    masked: dict[str, Any] = map_text(event, mask)
-    if row := event["ruling"].get("row"):
-        masked["ruling"]["row"] = row
-    return masked
+class EventMasker:
+    """For the events of one export. Keys that would be masked alike are kept apart, or the data could not be folded."""
 
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        self._mask = mask
+        self._keys: dict[str, str] = {}
+        self._uses: Counter[str] = Counter()
 
-def map_text(value: Any, change: Callable[[str], str], is_data: bool = False) -> Any:
-    """Apply `change` to each piece of text in an event's JSON."""
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, list):
-        return [map_text(item, change, is_data) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if is_data:
-        return {change(key): map_text(item, change, True) for key, item in value.items()}
-    if value.get("type") in ("base64", "redacted_thinking"):
-        return value
-    return {
-        key: item if key in STRUCTURE and not isinstance(item, dict) else map_text(item, change, key in USERS_JSON)
-        for key, item in value.items()
-    }
+    def event(self, event: dict[str, Any]) -> dict[str, Any]:
+        """An event's JSON with its text masked. The rows that it took, and the names of phases, hold it together."""
+        masked: dict[str, Any] = self._value(event)
+        masked |= {name: event[name] for name in ("phase", "to", "after") if name in event}
+        if row := event["ruling"].get("row"):
+            masked["ruling"]["row"] = row
+        for change, original in zip(masked.get("changes", ()), event.get("changes", ()), strict=True):
+            change["path"] = [self._key(step) if isinstance(step, str) else step for step in original["path"]]
+        if table := event.get("setup", {}).get("phase_table"):
+            phases = table["phases"].items()
+            told = {name: phase | {"instructions": self._mask(phase["instructions"])} for name, phase in phases}
+            masked["setup"]["phase_table"] = table | {"phases": told}
+        return masked
+
+    def _key(self, key: str) -> str:
+        masked = self._mask(key)
+        if masked != key and key not in self._keys:
+            self._uses[masked] += 1
+            self._keys[key] = masked if self._uses[masked] == 1 else f"{masked} {self._uses[masked]}"
+        return self._keys.get(key, key)
+
+    def _value(self, value: Any, is_data: bool = False) -> Any:
+        if isinstance(value, str):
+            return self._mask(value)
+        if isinstance(value, list):
+            return [self._value(item, is_data) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if is_data:
+            return {self._key(key): self._value(item, True) for key, item in value.items()}
+        if value.get("type") in ("base64", "redacted_thinking"):
+            return value
+        return {
+            key: item if key in STRUCTURE and not isinstance(item, dict) else self._value(item, key in USERS_JSON)
+            for key, item in value.items()
+        }
 
 
 def matches(recorded: str, today: str) -> bool:

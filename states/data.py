@@ -10,11 +10,13 @@ from .ruling import UnlessEmpty
 
 @dataclass(slots=True)
 class Change:
-    """A new value at a path of keys and indexes. The index after a list's last adds to it."""
+    """A new value at a path of keys and indexes."""
 
     path: list[str | int]
     value: Any = None
     removes: UnlessEmpty[bool] = False
+    inserts: UnlessEmpty[bool] = False
+    """It goes before the item at that index of a list, not in its place."""
 
 
 def changes_between(old: Any, new: Any, *path: str | int) -> Iterator[Change]:
@@ -22,10 +24,26 @@ def changes_between(old: Any, new: Any, *path: str | int) -> Iterator[Change]:
         yield from (Change([*path, key], removes=True) for key in old if key not in new)
         for key, value in new.items():
             yield from changes_between(old[key], value, *path, key) if key in old else [Change([*path, key], value)]
-    elif isinstance(old, list) and isinstance(new, list) and repr(new[: len(old)]) == repr(old):
-        yield from (Change([*path, index], new[index]) for index in range(len(old), len(new)))
+    elif isinstance(old, list) and isinstance(new, list):
+        yield from _changes_in_list(old, new, path)
     elif repr(old) != repr(new):  # `==` takes 1 for True.
         yield Change([*path], new)
+
+
+def _changes_in_list(old: list[Any], new: list[Any], path: tuple[str | int, ...]) -> Iterator[Change]:
+    if len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from changes_between(*pair, *path, index)
+        return
+    head = _shared_length(old, new)
+    tail = _shared_length(old[head:][::-1], new[head:][::-1])
+    yield from (Change([*path, index], removes=True) for index in reversed(range(head, len(old) - tail)))
+    yield from (Change([*path, index], new[index], inserts=True) for index in range(head, len(new) - tail))
+
+
+def _shared_length(old: list[Any], new: list[Any]) -> int:
+    differing = (index for index, (one, other) in enumerate(zip(old, new, strict=False)) if repr(one) != repr(other))
+    return next(differing, min(len(old), len(new)))
 
 
 def changed(data: Json, changes: list[Change]) -> Json:
@@ -41,9 +59,9 @@ def changed(data: Json, changes: list[Change]) -> Json:
                 copies.add(id(holder[step]))
             holder = holder[step]
         if change.removes:
-            holder.pop(last, None)
-        elif isinstance(holder, list):
-            holder.append(change.value)
+            del holder[last]
+        elif change.inserts:
+            holder.insert(last, change.value)
         else:
             holder[last] = change.value
     return result

@@ -263,6 +263,8 @@ class CallGated(Plan, AboutCall):
     type: Literal["call-gated"] = "call-gated"
     error: str | None = None
     """Why the approval predicate gave no answer."""
+    hooked: bool | None = None
+    """Call hooks have passed it. Otherwise any that a deploy brings are asked before it runs."""
 
 
 class CallEdited(Plan, AboutCall):

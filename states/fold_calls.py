@@ -56,7 +56,7 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
             call.child = event.child
             call.child_changed = False
         case ev.CallGated():
-            call.is_hooked = True
+            call.is_hooked = bool(event.hooked)
         case ev.CallEdited():
             call.input = event.input
             call.edit_notice = row.words

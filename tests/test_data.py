@@ -109,8 +109,9 @@ def test_a_change_that_cannot_be_saved_is_an_error_that_says_the_tool_ran():
 def test_a_rerun_keeps_the_data_and_other_data_is_another_run():
     agent = agent_for(call("add", item="a"), "Done")
     assert agent.run("Go", run_id="r", data={"user": 1}) == agent.run("Go", run_id="r", data={"user": 1})
-    with pytest.raises(RunExists, match="other data"):
-        agent.run("Go", run_id="r", data={"user": 2})
+    for other in ({"user": 2}, {}):
+        with pytest.raises(RunExists, match="other data"):
+            agent.run("Go", run_id="r", data=other)
 
 
 def test_an_export_masks_the_data_under_any_key():
@@ -122,6 +123,21 @@ def test_an_export_masks_the_data_under_any_key():
     agent.runs.export(run_id, "r.jsonl")
     assert KEY not in Path("r.jsonl").read_text()
     assert agent.replay("r.jsonl").data["name"] == "[redacted]"
+
+
+def test_keys_that_are_masked_alike_stay_apart():
+    def drop(data: Data) -> None:
+        data["a@x.com"].append(1)
+        del data["b@x.com"]
+
+    agent = agent_for(call("drop"), "Done", tools=[drop])
+    agent.runs.export(agent.run("Go", data={"a@x.com": [], "b@x.com": 2}).id, "r.jsonl", redact=r"\w@x.com")
+    assert Runs(":memory:").load("r.jsonl").data == {"[redacted]": [1]}
+
+
+@pytest.mark.parametrize("new", [[*range(50), -1, *range(51, 99)], [*range(1, 99)], [-1, *range(99)]])
+def test_one_change_to_a_long_list_is_saved_as_one(new):
+    assert len(list(changes_between({"a": [*range(99)]}, {"a": new}))) == 1
 
 
 def test_a_replay_with_live_tools_compares_the_changes():

@@ -4,12 +4,15 @@ import asyncio
 import logging
 import sys
 import threading
+from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from desk import REFUND, VERIFY, Desk
 from helpers import assert_replays, contents, results, until
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, SecretStr, StringConstraints
 
 from stateloop import Agent, AgentMismatch, Blocked, Data, Hooks, InvalidInput, ReplayMismatch, Runs, TextDelta, tool
 from stateloop.testing import ScriptedModel, call, reply, thinking
@@ -158,6 +161,45 @@ def test_a_call_hook_sees_the_arguments_as_the_tool_will_read_them():
     assert [(each.name, each.input) for each in seen] == [
         ("wipe", {"count": 5, "options": {"force": True}, "paths": ["a"]})
     ]
+
+
+@dataclass
+class Flags:
+    force: bool
+
+
+def test_a_call_hook_sees_what_validators_made_and_they_do_not_act_twice():
+    def buy(
+        item: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)],
+        flags: Flags,
+        pin: SecretStr,
+        price: Decimal,
+        odd: Annotated[int, AfterValidator(lambda n: {"n": object()})],
+        twice: Annotated[int, AfterValidator(lambda n: n * 2)],
+    ):
+        return [item, pin.get_secret_value(), twice]
+
+    seen = []
+    hooks = Hooks(call=lambda call: seen.append(call.input) or call.input | {"item": "spoon"})
+    sent = {"item": " Knife", "flags": {"force": "true"}, "pin": "7", "price": 5, "odd": 1, "twice": 2}
+    run = agent_for(call("buy", **sent), "Done", tools=[buy], hooks=hooks).run("Go")
+    assert seen == [sent | {"item": "knife", "flags": {"force": True}, "twice": 4}]
+    assert contents(run)[0][1]["text"] == '["spoon", "7", 4]'
+
+
+def test_a_hook_that_a_deploy_brings_sees_a_call_that_was_already_waiting():
+    desk = Desk()
+    gated = tool(desk.verify, approval=True)
+    run = agent_for(call("verify", code=SECRET), tools=[gated]).run("Go")
+    Runs().approve(run.id, run.pending[0].id)
+    agent_for("Done", tools=[gated], hooks=Hooks(call=block)).resume(run.id)
+    assert desk.effects == []
+
+
+def test_an_error_of_the_engine_in_asking_is_raised_and_not_tried_for_ever(monkeypatch):
+    monkeypatch.setattr("stateloop.engine.driver.hooking.as_asked", None)
+    with pytest.raises(TypeError):
+        agent_for(call("card"), hooks=Hooks(call=block)).run("Go")
 
 
 def test_replaced_arguments_are_saved_once_checked_and_shown_to_the_approver_and_the_model():

@@ -336,6 +336,29 @@ def test_a_fork_moves_by_the_result_that_it_was_given(desk, sent, result, phase)
     assert_replays(agent, fork.id)
 
 
+def test_a_fork_refuses_results_whose_exits_it_could_not_decide(desk):
+    agent = desk.agent([WRONG, WRONG], limits=Limits(max_steps=1))
+    first, second = (made.id for made in agent.runs.trace(agent.run("Go", run_id="r").id).calls)
+    with pytest.raises(InvalidInput, match="one in each fork"):
+        agent.runs.fork("r", step=1, results={first: False, second: True})
+    fork = agent.resume(agent.runs.fork("r", step=1, results={second: True}).id)
+    with pytest.raises(InvalidInput, match="Fork the original"):
+        agent.runs.fork(fork.id, step=1, results={second: False})
+
+
+def test_a_fork_does_not_open_the_calls_before_a_gated_one_again(desk):
+    phases = desk.phases(refund=tool(desk.refund, approval=True))
+    agent = desk.agent(VERIFY, [call("lookup"), REFUND], "Done", phases=phases)
+    run = agent.run("Go")
+    fork = agent.runs.fork(run.id, step=2, results={run.pending[0].id: "paid"})
+    assert (agent.resume(fork.id).phase, desk.effects) == ("close", ["verify", "lookup"])
+
+
+def test_the_guard_of_a_move_sees_what_the_calls_before_it_did(desk):
+    phases = [Phase("a", exits=[Exit("b", when=lambda: not desk.effects)]), Phase("b")]
+    assert desk.agent([call("lookup"), move("b")], "Done", phases=phases).run("Go").phase == "a"
+
+
 def test_no_crash_refunds_twice_or_out_of_phase(desk):
     agent = desk.agent(REFUND, VERIFY, [REFUND, REFUND], "Done")
     ends = set()
@@ -403,6 +426,15 @@ def test_a_replay_checks_every_phase_and_asks_each_guard_again(desk, change, why
     run = desk.agent(VERIFY, REFUND, "Done").run("Go")
     with pytest.raises(ReplayMismatch, match=why):
         desk.agent(phases=desk.phases(**change)).replay(run)
+
+
+def test_a_replay_fails_for_a_guard_that_now_breaks_and_despite_masked_data(desk):
+    agent = desk.agent(WRONG, limits=Limits(max_steps=1))
+    agent.runs.export(agent.run("Go", data={"key": "sk-ant-12345678"}).id, "r.jsonl", redact=["identify|resolve"])
+    assert agent.replay("r.jsonl").phase == "identify"
+    for when in (lambda: 1 / 0, lambda: True):
+        with pytest.raises(ReplayMismatch, match="the recording stays"):
+            desk.agent(phases=desk.phases(when), limits=Limits(max_steps=1)).replay("r.jsonl")
 
 
 def test_a_replay_checks_both_sides_of_an_adoption(desk):

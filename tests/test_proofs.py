@@ -229,6 +229,14 @@ def test_a_function_stands_for_each_tool_that_is_made_of_it():
     )
 
 
+def test_a_sub_agents_tool_is_not_the_agents_own_of_the_same_name():
+    desk = Desk()
+    strict = tool(lambda: True, name="verify")
+    agent = desk.agent(tools=[Agent(name="inner", tools=[strict]).as_tool()])
+    for without in (strict, strict.function):
+        assert agent.path_to(desk.refund, without=without) == ["identify", "resolve"]
+
+
 def test_a_name_that_is_wrong_or_unclear_proves_nothing():
     desk = Desk()
     agent = desk.agent(phases=[Phase("verify", tools=[desk.verify], exits=["pay"]), Phase("pay", tools=[desk.refund])])

@@ -210,4 +210,4 @@ def test_no_free_text_of_an_event_escapes_redaction_by_its_name():
         for name, field in kind.model_fields.items()
         if str in (field.annotation, *get_args(field.annotation))
     }
-    assert texts & STRUCTURE == {"run_id", "agent", "parent", "child", "nonce", "phase", "to", "after"}
+    assert texts & STRUCTURE == {"run_id", "agent", "parent", "child", "nonce"}

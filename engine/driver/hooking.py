@@ -1,5 +1,7 @@
 """Putting a message, a call's arguments and an answer through the agent's hooks, before any is saved or acted on."""
 
+from dataclasses import fields as dataclass_fields
+from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -53,7 +55,11 @@ async def hooked_arguments(config: Config, call: Call, arguments: Json, ctx: Too
         return ToolCall(call.name, plain(edited), call.id)
 
     hooked = await through(config.hooks.call, asked, convert, ctx=ctx)
-    return None if hooked == asked else hooked.input
+    if hooked == asked:
+        return None
+    # What the hook left alone stays as it was sent, or its validators would act on it twice.
+    kept = {name: call.input[name] for name, value in asked.input.items() if hooked.input.get(name, ...) == value}
+    return hooked.input | kept
 
 
 def as_asked(call: Call, arguments: Json) -> ToolCall:
@@ -63,12 +69,21 @@ def as_asked(call: Call, arguments: Json) -> ToolCall:
 def _as_read(given: Any, read: Any) -> Any:
     """The model's JSON, as the tool will read it. Otherwise `"true"` would get past a hook that looks for `True`."""
     if isinstance(read, BaseModel):
-        read = dict(read)
+        fields = type(read).model_fields
+        read = {(fields[name].alias if name in fields else None) or name: value for name, value in read}
+    elif is_dataclass(read):
+        read = {field.name: getattr(read, field.name) for field in dataclass_fields(read)}
     if isinstance(given, dict) and isinstance(read, dict):
         return {name: _as_read(value, read.get(name, value)) for name, value in given.items()}
     if isinstance(given, list) and isinstance(read, list | tuple) and len(given) == len(read):
         return list(map(_as_read, given, read))
-    return plain(read) if read is None or isinstance(read, int | float | dict | list) else given
+    try:
+        value = plain(read)
+    except Exception:  # A validator may make any object of it.
+        return given
+    # A secret's JSON is a mask, and a decimal's is text.
+    is_worse = hasattr(read, "get_secret_value") or (isinstance(value, str) and not isinstance(given, str))
+    return given if is_worse and not isinstance(read, str) else value
 
 
 class HookedReply(NamedTuple):

@@ -108,7 +108,10 @@ class LiveTools(ToolPort):
                 spawn(partial(save_late, ending))
 
         async def end_reviewed() -> None:
-            end(await review.of(ending))
+            try:
+                end(await review.of(ending))
+            except Exception as error:
+                self._end(place, error)
 
         if review.is_needed:
             task = asyncio.create_task(end_reviewed())

@@ -60,13 +60,13 @@ class Planner:
         return [] if found and (run.at_rest or set_aside(run)) else found
 
     def _in_turn(self, run: Run[Any]) -> list[Call]:
-        """The open calls, up to the first that may change the phase or the data. The rest wait for its outcome."""
-        calls = []
+        """The open calls to judge now. One that may change the phase or the data is judged alone, and in its order."""
+        calls: list[Call] = []
         for call in run.calls:
             if call.status != "done":
-                calls.append(call)
                 if self._may_change_run(run, call):
-                    break
+                    return calls or [call]
+                calls.append(call)
         return calls
 
     def _may_change_run(self, run: Run[Any], call: Call) -> bool:
@@ -114,7 +114,12 @@ class Planner:
             elif screened.edited is not None:
                 return ev.CallEdited(step=run.steps, position=call.position, input=screened.edited)
             elif screened.gated and not is_cleared(call):
-                return ev.CallGated(step=run.steps, position=call.position, error=screened.predicate_error)
+                return ev.CallGated(
+                    step=run.steps,
+                    position=call.position,
+                    error=screened.predicate_error,
+                    hooked=bool(self._config.hooks.call) or None,
+                )
         elif call.status == "gated" and call.name not in self._config.offered(run.setup):
             error = self.screened(run, call).problem  # The run has adopted a set-up without it.
         elif call.status == "in-doubt" and (self._is_idempotent(run, call) or self._config.on_doubt == "tell-model"):

@@ -108,7 +108,7 @@ def _trigger(call: Call) -> str:
 
 
 async def _ask_guards(config: Config, run: Run[Any], call: Call, screened: Screened, ctx: ToolContext[Any]) -> None:
-    if not (call.approved and call.is_hooked):  # Otherwise one held before a person was asked.
+    if not call.approved or call.edit_notice:  # Otherwise one held before a person was asked.
         _take_exit(run, call, screened, await ask_guards(config, run, _trigger(call), ctx))
 
 

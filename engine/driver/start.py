@@ -117,7 +117,7 @@ def check_priced(config: Config, setup: Setup, max_cost: float | None) -> None:
 def check_same_run(config: Config, order: Order, run: Run[Any]) -> None:
     if order.prompt is not None and (order.prompt, order.parent) != (run.prompt, run.parent):
         raise RunExists(f"Run {run.id!r} was started with another prompt. Use a new id, or resume it with a message.")
-    if order.data and keys.digest(order.data) != run.origin.data_digest:
+    if order.data is not None and keys.digest(order.data) != (run.origin.data_digest or keys.digest({})):
         raise RunExists(f"Run {run.id!r} was started with other data. Use a new id, or resume it.")
     if run.agent != config.name:
         raise AgentMismatch(

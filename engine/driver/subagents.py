@@ -93,12 +93,15 @@ class ChildRun:
         except (RunBusy, AgentMismatch) as error:
             item = self._suspended(reason="requested", detail=str(error))
         except Blocked as blocked:
-            item = self._place.event(Ending("error", f"The sub-agent did not take the task: {reason_of(blocked)}"))
+            item = await self._refusal(f"The sub-agent did not take the task: {reason_of(blocked)}")
         except RunExists as error:
-            item = self._place.event(Ending("error", str(error)))
+            item = await self._refusal(str(error))
         except Exception as error:  # The store is at fault, not the task: the parent stops too.
             item = error
         report(item)
+
+    async def _refusal(self, why: str) -> ev.Event:
+        return self._place.event(await self._review.of(Ending("error", why)))
 
     def _suspended(self, **fields: Any) -> ev.CallSuspended:
         return ev.CallSuspended(step=self._place.step, position=self._place.position, **fields)

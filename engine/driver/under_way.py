@@ -34,9 +34,9 @@ class Wait:
         if self._task:
             self._task.cancel()
 
-    def _end(self, task: object) -> None:
+    def _end(self, task: asyncio.Task[None]) -> None:
         self._task = None
-        self._mailbox.wake()
+        self._mailbox.put(None if task.cancelled() else task.exception())
 
 
 class OpenRequest:

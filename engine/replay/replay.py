@@ -76,7 +76,7 @@ async def _play(tape: Tape, prompt: Content | None = None, data: Json | None = N
     planner = _TapePlanner(tape, model)
     world = _InRecordedOrder(tape, planner, model, tools)
     tape.check_agent()
-    if any(config.has_checks_on_context() for config in tape.configs):
+    if any(config.has_check_on("ctx") for config in tape.configs):
         await tape.load_deps()
     if prompt is not None:
         hooked = await hooked_message(tape.config, prompt, context_for(tape.run, tape.deps))
@@ -164,8 +164,11 @@ class _TapePlanner(Planner):
         return [] if self._takes_recordings_word(run) else super().questions(run)
 
     def _takes_recordings_word(self, run: Run[Any]) -> bool:
+        """Where there is no code to ask, or it would be asked about something that the export has masked."""
+        tape = self._tape
         leaving = run.course.leaving
-        if not (run.calls or leaving or run.inbox.queued):
+        judged = [leaving.result] if leaving else [call.input for call in run.calls] or run.inbox.from_user
+        if not judged:
             return False
-        judged = [[call.input for call in run.calls], leaving and leaving.result, run.inbox.from_user, run.data]
-        return self._tape.has_no_agent or self._tape.is_masked(judged)
+        reads_mask = tape.is_masked(judged) or (tape.is_masked(run.data) and tape.config.has_check_on("ctx", "data"))
+        return tape.has_no_agent or reads_mask

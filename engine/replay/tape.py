@@ -159,6 +159,8 @@ def _summary(event: ev.Event | None, run: Run[Any]) -> str:
 def _essence(event: ev.Event) -> tuple[object, ...]:
     """What must be the same. The wording of errors comes from libraries, and may change with them."""
     fields = event.__dict__
+    if isinstance(event, ev.Stayed):
+        return ev.Stayed, event.error is None
     return (type(event), fields.get("position"), fields.get("reason"), fields.get("to"), bool(fields.get("child")))
 
 

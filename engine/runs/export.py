@@ -12,7 +12,7 @@ from ...states import events as ev
 from ...states.errors import InvalidInput
 from ..journal.codec import unset
 from ..journal.reader import Pages, not_found, settled
-from ..redaction import masked_event
+from ..redaction import EventMasker
 from ..store import Store
 
 PathLike = str | os.PathLike[str]
@@ -30,13 +30,14 @@ def family_of(store: Store, run_id: str) -> list[str]:
 def lines(store: Store, run_id: str, mask: Callable[[str], str] | None) -> Iterator[bytes]:
     """Without a mask the export is exact, tracebacks included."""
     family = family_of(store, run_id)
+    masker = EventMasker(mask) if mask else None
     total = 0
     redacted = False
     yield to_json({"stateloop": ev.FORMAT, "run": run_id}) + b"\n"
     for member in family:
         for seq, event in enumerate(Pages(store, member), 1):
             data = event.model_dump(mode="json", exclude=unset(event) | ({"traceback"} if mask else set()))
-            masked = masked_event(data, mask) if mask else data
+            masked = masker.event(data) if masker else data
             total += 1
             redacted |= masked != data
             yield to_json({"run": member, "seq": seq, "event": masked}) + b"\n"

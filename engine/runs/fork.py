@@ -58,9 +58,16 @@ def _replacements(whole: Trace, before: Trace, step: int | None, results: Mappin
 
 def _before_exit(kept: list[ev.Event], replaced: dict[int, Content]) -> list[ev.Event]:
     """A move must follow from a replaced result and not from the old one, so the fork begins before that call."""
-    step = fold.fold(kept).steps
+    step = fold.fold(kept).steps if replaced else None
+    exit_call = None
     for index, (moment, run) in enumerate(moments(kept) if replaced else ()):
-        call = moment.call
-        if call and moment.step == step and call.position in replaced and may_take_exit(run, call):
+        if isinstance(moment.event, ev.Replied) and moment.step == step:
+            found = [call for call in run.calls if call.position in replaced and may_take_exit(run, call)]
+            if len(found) > 1:
+                raise InvalidInput("Two of those calls can take an exit. Replace the result of one in each fork.")
+            exit_call = found[0] if found else None
+        elif exit_call and moment.call is exit_call:
             return kept[:index]
+        elif exit_call and exit_call.status == "done":
+            raise InvalidInput(f"The result of {exit_call.id!r} was itself given by a fork. Fork the original instead.")
     return kept
