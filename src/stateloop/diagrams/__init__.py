@@ -1,22 +1,9 @@
-"""Pictures of the machines, drawn from their tables, and of a run, drawn from its journal."""
+"""Pictures of agents and of the engine, drawn from their tables, and of a run, drawn from its journal.
 
-import shutil
-import subprocess
+`phases`, `machine` and `calls` each make a `Graph`, which `mermaid` and `dot` write.
+"""
 
-from ..states.errors import StateloopError
-from . import calls, machine, sequence
+from . import calls, dot, machine, mermaid, phases, sequence
+from .images import render
 
-__all__ = ["calls", "machine", "render", "sequence"]
-
-
-def render(dot: str, form: str) -> bytes:
-    """DOT as `svg` or `png`, through Graphviz."""
-    program = shutil.which("dot")
-    if program is None:
-        raise StateloopError(
-            f"A .{form} file needs Graphviz, and `dot` is not on the PATH. Install it, or write .mmd or .dot."
-        )
-    done = subprocess.run([program, f"-T{form}"], input=dot.encode(), capture_output=True, check=False)
-    if done.returncode:
-        raise StateloopError(f"Graphviz could not draw it: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout
+__all__ = ["calls", "dot", "machine", "mermaid", "phases", "render", "sequence"]

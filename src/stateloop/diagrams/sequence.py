@@ -12,6 +12,8 @@ from ..engine.journal.reader import moments
 from ..states import events as ev
 from ..states.history import describe_all, text_of
 from ..tools.values import inert
+from .dot import escape as escape_dot
+from .mermaid import escape as escape_mermaid
 
 ACTORS = ("Person", "Model", "Tools")
 LABEL_CHARS = 56
@@ -100,18 +102,13 @@ def arrows(events: Iterable[ev.Event]) -> list[Arrow]:
     return [arrow._replace(label=shorten(inert(arrow.label[:1000]), LABEL_CHARS)) for arrow in found]
 
 
-def _entities(text: str, opener: str) -> str:
-    """Everything but letters, digits and a few harmless marks by its number, so that no text can become syntax."""
-    return "".join(c if c.isalnum() or c in " .,_()?!=/" else f"{opener}{ord(c)};" for c in text) or "-"
-
-
 def mermaid(events: Iterable[ev.Event]) -> str:
     """The run as a Mermaid sequence diagram."""
     lines = ["sequenceDiagram", "    actor Person", "    participant Model", "    participant Tools"]
     for sender, receiver, label in arrows(events):
         line = "-->>" if sender == "Tools" or receiver == "Person" else "->>"
         start = f"{sender}{line}{receiver}" if sender else "Note over Person,Tools"
-        lines.append(f"    {start}: {_entities(label, '#')}")
+        lines.append(f"    {start}: {escape_mermaid(label) or '-'}")
     return "\n".join(lines) + "\n"
 
 
@@ -134,7 +131,7 @@ def dot(events: Iterable[ev.Event]) -> str:
         ]
     for row, (sender, receiver, label) in enumerate(found, 1):
         y = -down * row
-        text = f"label=<{_entities(label, '&#').replace('&#92;', '&#92;' * 2)}>"
+        text = f"label=<{escape_dot(label) or '-'}>"
         if sender and receiver:
             dashed = "dashed" if sender == "Tools" or receiver == "Person" else "solid"
             lines += [

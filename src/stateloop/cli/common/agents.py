@@ -59,11 +59,14 @@ def _built_in_tools(folder: Path | None, mcp: Path | None) -> list[Tool[..., Any
     return [*own, *served]
 
 
-def _load(app: str) -> Agent[Any]:
+def split_app(app: str) -> tuple[str, str]:
+    """The module or file that `--app` names, and the variable in it."""
     source, _, name = app.rpartition(":")
-    if not source or not name.isidentifier():
-        source = app
-        name = "agent"
+    return (source, name) if source and name.isidentifier() else (app, "agent")
+
+
+def _load(app: str) -> Agent[Any]:
+    source, name = split_app(app)
     try:
         module = _import(source)
     except StateloopError:
