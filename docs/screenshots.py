@@ -1,4 +1,4 @@
-"""Screenshots of the inspector on scripted runs: `screenshots.py FOLDER`. The README's is run-light.png."""
+"""Screenshots of the inspector on scripted runs: `screenshots.py FOLDER`. docs/inspector.png is phases-light.png."""
 
 import random
 import shutil
@@ -10,7 +10,7 @@ from unittest import mock
 
 from playwright.sync_api import sync_playwright
 
-from stateloop import Agent, Limits, OutcomeUnknown, tool
+from stateloop import Agent, Exit, Limits, OutcomeUnknown, Phase, tool
 from stateloop.testing import ScriptedModel, call, reply, thinking
 
 
@@ -39,6 +39,10 @@ def refund(charge: str, amount: float, reason: str): ...
 
 def send_email(to: str):
     raise OutcomeUnknown("the mail server hung up")
+
+
+def verify(email: str):
+    return True
 
 
 def said(step, *content):
@@ -74,6 +78,19 @@ def fill(store):
         said(2, "There are two charges of 84.00 for one lamp. I will refund the second.",
              call("refund", charge="ch_82", amount=84.0, reason="duplicate charge")),
     )  # fmt: skip
+    phases = [
+        Phase("identify", tools=[verify], exits=[Exit("investigate", after=verify), "close"]),
+        Phase("investigate", tools=[lookup_order, payment_history], exits=[Exit("resolve", approval=True), "close"]),
+        Phase("resolve", tools=[refund], exits=[Exit("close", after=refund), "investigate"]),
+        Phase("close", final=True),
+    ]
+    steps = [
+        said(1, call("verify", email="customer@example.com")),
+        said(2, "Let me look at that order.", *look("4907")[:2]),
+        said(3, "There are two charges of 84.00 for one lamp, so a refund is due.", call("move_to", phase="resolve")),
+    ]
+    desk = Agent(phases=phases, name="desk", store=store, client=ScriptedModel(steps))
+    desk.run("I was charged twice for order 4907. Can you fix it?", run_id="ticket-1042")
 
 
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
@@ -92,7 +109,8 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
             shoot("empty", "/")
             fill(f"{folder}/runs.db")
             pages = {"runs": "/", "run": "/run?id=ticket-1041", "doubt": "/run?id=ticket-1040", "tools": "/tools"}
-            for name, path in (pages | {"capped": "/run?id=audit-12", "missing": "/run?id=x"}).items():
+            pages |= {"phases": "/run?id=ticket-1042", "capped": "/run?id=audit-12", "missing": "/run?id=x"}
+            for name, path in pages.items():
                 shoot(name, path)
                 shoot(name, path, "dark")
                 shoot(f"{name}-narrow", path, size=(390, 780))

@@ -9,7 +9,7 @@ import pytest
 from helpers import by_turn, lines, start, until, write
 from playwright.sync_api import expect
 
-from stateloop import Agent, Limits, Runs
+from stateloop import Agent, Exit, Limits, Phase, Runs
 from stateloop.engine.journal import reader
 from stateloop.testing import ScriptedModel, call, thinking
 from stateloop.tools import calculator
@@ -96,6 +96,32 @@ def test_watch_a_live_run_approve_its_call_and_see_it_finish(api, store, serve, 
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert Runs(":memory:").load(download.value.path()).steps == 2
+
+
+@pytest.mark.slow
+def test_a_move_is_approved_as_a_move_and_names_of_phases_stay_text(serve, page):
+    phases = [Phase("failed", exits=[Exit(HOSTILE, after=calculator, approval=True)]), Phase(HOSTILE, final=True)]
+    model = ScriptedModel([call("calculator", expression="1"), "Done"])
+    desk = Agent(name="desk", tools=[calculator], phases=phases, client=model)
+    desk.run("Move on", run_id="r")
+    page.goto(serve())
+    expect(page.locator(".in-phase")).to_have_text("in failed")
+    page.get_by_role("link", name="Move on").click()
+    expect(page.locator("#phases .current text")).to_have_text("failed")
+    expect(page.locator(".move")).to_have_text(f"failed → {HOSTILE}")
+    expect(page.locator(".decision")).to_contain_text("After calculator.")
+    expect(page.get_by_text("Edit the arguments")).to_have_count(0)
+    press(page, "Approve")
+    expect(page.locator("#said")).to_have_text("Approved.")
+    desk.resume("r")
+    expect(page.locator("#phase")).to_have_text(HOSTILE)
+    expect(page.locator("#phases .count")).to_have_text("1")
+    assert "".join(page.locator("#phases .current text").all_text_contents()).replace(" ", "") == HOSTILE.replace(
+        " ", ""
+    )
+    assert page.evaluate("window.ran") is None
+    page.get_by_text("The engine's states").click()
+    expect(page.locator("#states .current")).to_have_text("finished")
 
 
 @pytest.mark.slow

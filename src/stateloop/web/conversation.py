@@ -8,9 +8,10 @@ from ..engine.journal.reader import moments_near
 from ..engine.store import Store
 from ..states import events as ev
 from ..states import history
-from ..states.call import Call
+from ..states.call import Call, Pending
 from ..states.errors import RunNotFound
 from ..states.fold import Moment
+from ..states.phase_table import MOVE_TO
 from ..states.run import Run
 from ..states.usage import Usage
 
@@ -51,6 +52,8 @@ class Step:
     after: list[tuple[str, str]] = field(default_factory=list)
     """What people said and what else happened, each with its kind."""
     edges: set[tuple[str, str]] = field(default_factory=set)
+    moves: set[tuple[str, str]] = field(default_factory=set)
+    """From phase to phase, as `edges` are from state to state."""
 
     @property
     def blocks(self) -> list[tuple[str, str]]:
@@ -82,6 +85,26 @@ class Conversation:
     steps: list[Step]
 
 
+@dataclass
+class Move:
+    """An exit that waits for approval."""
+
+    source: str | None
+    """Unknown for a sub-agent's."""
+    dest: str
+    after: str | None = None
+
+
+def move_of(run: Run[Any], pending: Pending) -> Move | None:
+    """An agent without phases may have a `move_to` of its own."""
+    if pending.name != MOVE_TO or pending.reason != "approval" or list(pending.input) != ["phase"]:
+        return None
+    if "/" in pending.id:
+        return Move(None, pending.input["phase"])
+    leaving = run.course.leaving
+    return Move(run.phase, pending.input["phase"], leaving.after if leaving else None) if run.phase else None
+
+
 def conversation(store: Store, run_id: str, last: int, is_latest: bool, count: int = PAGE_STEPS) -> Conversation:
     first = last - count + 1 if last > count else 0
     steps: list[Step] = []
@@ -90,7 +113,7 @@ def conversation(store: Store, run_id: str, last: int, is_latest: bool, count: i
             if not steps or steps[-1].number != run.steps:
                 steps.append(Step(run.steps))
             _add(steps[-1], moment, run)
-        if not is_latest and run.steps >= last and not run.calls:
+        if not is_latest and run.steps >= last and not run.calls and not run.course.leaving:
             break
     if count == PAGE_STEPS:
         delegated = [view for step in steps for view in step.calls if view.call.child]
@@ -111,6 +134,8 @@ def _add(step: Step, moment: Moment, run: Run[Any]) -> None:
     event = moment.event
     if moment.row:
         step.edges.add((moment.source, moment.row.dest))
+    if isinstance(event, ev.Moved):
+        step.moves.add((event.phase, event.to))
     if isinstance(event, ev.Replied):
         step.reply = event
         step.usage = event.usage

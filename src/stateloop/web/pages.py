@@ -33,7 +33,7 @@ from ..states.table import PAUSED, State
 from ..tools.values import inert
 from . import pictures
 from .actions import Form, act, whole_number
-from .conversation import PAGE_STEPS, conversation
+from .conversation import PAGE_STEPS, conversation, move_of
 
 HERE = Path(__file__).parent
 PAGE_RUNS = 50
@@ -59,7 +59,7 @@ def _templates() -> jinja2.Environment:
         finalize=lambda value: inert(value) if type(value) is str else value,
     )
     templates.globals |= {"formats": formats, "pictures": pictures, "activity": activity, "link": link}
-    templates.globals |= {"states": list(State), "windows": WINDOWS, "page_steps": PAGE_STEPS}
+    templates.globals |= {"states": list(State), "windows": WINDOWS, "page_steps": PAGE_STEPS, "move_of": move_of}
     templates.globals["once"] = lambda: secrets.token_hex(8)
     templates.filters["clock"] = lambda at: datetime.fromtimestamp(at).strftime("%d %b %H:%M")
     return templates

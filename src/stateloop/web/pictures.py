@@ -1,67 +1,99 @@
-"""Geometry for the page's SVG. The machine is laid out here, so that the page needs no Graphviz."""
+"""What the page's SVG shows: a run on its phases or on the six states, and the lines of the charts."""
 
+import textwrap
+import unicodedata
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from ..diagrams import machine
+from ..diagrams import machine, phases
+from ..diagrams.graph import Edge, Graph, Node
 from ..engine.runs.stats import Figures
+from ..states.phase_table import search
 from ..states.run import Run
-from ..states.table import AWAITING, CAPPED, DISPATCHING, FAILED, FINISHED, PAUSED
+from ..tools.values import inert
+from .layout import Route, lay_out
 
-# The states stand in a ring. Points are complex numbers: x + y * 1j.
-CENTRES = {
-    AWAITING: 170 + 62j,
-    DISPATCHING: 274 + 150j,
-    PAUSED: 274 + 244j,
-    FAILED: 170 + 322j,
-    CAPPED: 66 + 244j,
-    FINISHED: 66 + 150j,
-}
-RING = list(CENTRES)
-HUB = 170 + 195j
-HALF_WIDTH = 60
-HALF_HEIGHT = 16
-BEND = 15
+MAX_BOXES = 12
+WIDTH = 340
+SMALLEST_SCALE = 0.75
+"""A picture that would have to shrink further scrolls instead."""
+LINE_CHARS = 18
+CHAR_WIDTH = 7.3
+"""Of the fixed-width font that the style sheet gives a box."""
+LINE_HEIGHT = 15
+PADDING = 20 + 16j
+
+
+@dataclass
+class Box:
+    node: Node
+    lines: list[str]
+    size: complex
+    centre: complex
 
 
 @dataclass
 class Curve:
-    edge: machine.Edge
-    path: str
-    middle: complex
+    edge: Edge
+    route: Route
+
+    @property
+    def path(self) -> str:
+        start, *rest = (f"{point.real:.0f},{point.imag:.0f}" for point in self.route.points)
+        return f"M{start} C{' '.join(rest)}"
 
 
-def _border(centre: complex, towards: complex) -> complex:
-    way = towards - centre
-    return centre + way / max(abs(way.real) / (HALF_WIDTH + 2), abs(way.imag) / (HALF_HEIGHT + 3))
+@dataclass
+class Picture:
+    graph: Graph
+    size: complex
+    boxes: list[Box]
+    curves: list[Curve]
+
+    @property
+    def width(self) -> int:
+        return round(max(min(self.size.real, WIDTH), self.size.real * SMALLEST_SCALE))
 
 
-def _points(*points: complex) -> str:
-    return " ".join(f"{point.real:.0f},{point.imag:.0f}" for point in points)
+def of_phases(run: Run[Any]) -> Picture:
+    return _picture(phases.of_run(run))
 
 
-def curves(run: Run[Any]) -> list[Curve]:
-    """Edges that the run took come last, and so are drawn on top."""
-    found = []
-    for edge in sorted(machine.edges(run), key=lambda edge: edge.count > 0):
-        source = CENTRES[edge.source]
-        dest = CENTRES[edge.dest]
-        if source == dest:
-            top = source - (HALF_HEIGHT + 2) * 1j
-            path = f"M{_points(top - 14)} C{_points(top - 34 - 38j, top + 34 - 38j, top + 14)}"
-            found.append(Curve(edge, path, top - 29j))
-            continue
-        # Each direction keeps to its own side.
-        side = (dest - source) / abs(dest - source) * -1j * BEND
-        middle = (source + dest) / 2
-        if abs(RING.index(edge.source) - RING.index(edge.dest)) in (2, 4):  # It has a node to get around.
-            middle += (HUB - middle) * 0.9
-            side *= 0.6
-        control = middle + side * 1.6
-        start = _border(source, control)
-        end = _border(dest, control)
-        found.append(Curve(edge, f"M{_points(start)} Q{_points(control, end)}", (start + end + 2 * control) / 4))
-    return found
+def of_states(run: Run[Any]) -> Picture:
+    graph = machine.graph(run)
+    for edge, triggers in zip(graph.edges, machine.triggers().values(), strict=True):
+        edge.lines = [", ".join(triggers)]
+    return _picture(graph)
+
+
+def _picture(graph: Graph) -> Picture:
+    nodes = _nearest(graph)
+    places = {node.name: place for place, node in enumerate(nodes)}
+    edges = [edge for edge in graph.edges if edge.source in places and edge.dest in places]
+    names = [textwrap.wrap(inert(node.name), LINE_CHARS) for node in nodes]
+    sizes = tuple(complex(max(map(_width, lines)), len(lines) * LINE_HEIGHT) + PADDING for lines in names)
+    pairs = tuple((places[edge.source], places[edge.dest]) for edge in edges)
+    layout = lay_out(sizes, pairs, WIDTH / SMALLEST_SCALE)
+    curves = [Curve(edge, layout.routes[pair]) for edge, pair in zip(edges, pairs, strict=True)]
+    curves.sort(key=lambda curve: curve.edge.count > 0)  # The run's path is drawn last, and so on top.
+    return Picture(graph, layout.size, list(map(Box, nodes, names, sizes, layout.centres)), curves)
+
+
+def _nearest(graph: Graph) -> list[Node]:
+    """All of a small graph. Of a large one, what is around the current node, with the run's own path first."""
+    if len(graph.nodes) <= MAX_BOXES:
+        return graph.nodes
+    neighbours = defaultdict(list)
+    for edge in sorted(graph.edges, key=lambda edge: not edge.count):
+        neighbours[edge.source].append(edge.dest)
+        neighbours[edge.dest].append(edge.source)
+    near = list(search([graph.current or ""], neighbours.__getitem__))[:MAX_BOXES]
+    return [node for node in graph.nodes if node.name in near]
+
+
+def _width(text: str) -> float:
+    return CHAR_WIDTH * sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def line(parts: list[Figures], field: str, top: float, width: float, height: float) -> list[tuple[float, float]]:
