@@ -51,8 +51,8 @@ def _settings(graph: Graph) -> str:
 
 
 def _label(text: str) -> str:
-    r"""Mermaid 11 acts on `$$` and `\n` even by their numbers, so an invisible joiner goes inside each."""
-    return escape(re.sub(r"(?<=\$)(?=\$)|(?<=\\)(?=n)", "\N{WORD JOINER}", text))
+    r"""Mermaid 11 acts on `$$`, `\n` and `:fa-` even by their numbers, so an invisible joiner goes inside each."""
+    return escape(re.sub(r"(?<=\$)(?=\$)|(?<=\\)(?=n)|(?<=:)(?=fa-)", "\N{WORD JOINER}", text))
 
 
 def _text(node: Node) -> str:
