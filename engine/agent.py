@@ -14,8 +14,9 @@ from ..states.run import Output, Run
 from ..tools.definition import Options, Tool
 from .config import OnDoubt, SubAgent, make_config
 from .driver import sync
+from .driver.incoming import hooked_order
 from .driver.session import Session
-from .driver.start import Order, submit, with_hooked_prompt
+from .driver.start import Order, submit
 from .driver.updates import Update
 from .hooks import Hooks
 from .inputs import (
@@ -210,7 +211,7 @@ class Agent(Generic[Output]):
         """Save a run for a worker to drive, and return its id at once."""
         order = self._start(prompt, run_id, limits, None, data).order
         if self.config.hooks.message:
-            order = sync.call(with_hooked_prompt(self.config, order))
+            order = sync.call(hooked_order(self.config, self.runs.store, order))
         submit(self.config, self.runs.store, order)
         return order.run_id
 

@@ -1,6 +1,6 @@
 """An agent's configuration, checked and split into what is saved with a run and what never is."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -10,11 +10,12 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from ..states.errors import InvalidInput, InvalidTool, explain
 from ..states.history import Json, text_of
 from ..states.limits import Limits
-from ..states.phase_table import MOVE_TO
+from ..states.phase_table import MOVE_TO, SavedExit
 from ..states.run import Run
 from ..states.run_state import Setup
 from ..states.table import END
 from ..tools import api_tools, schemas
+from ..tools.checks import Check
 from ..tools.definition import Options, Tool
 from ..tools.threads import in_thread
 from ..tools.toolbox import Toolbox
@@ -73,8 +74,17 @@ class Config:
         """A run keeps its phases, and so its `move_to`, whatever today's agent has."""
         return move_to if name == MOVE_TO and run.phase else self.tools.get(name)
 
-    def for_child(self, tool: "SubAgent") -> "Config":
-        return replace(tool.config, hooks=tool.config.hooks.under(self.hooks))
+    def guard_for(self, phase: str, exits: Sequence[SavedExit], place: int) -> Check | None:
+        """Today's guard for one of a phase's saved exits: that of an exit which is the same in all else."""
+        alike = [other for other, exit in enumerate(exits) if exit == exits[place]]
+        guards = self.guards.get((phase, exits[place]), [])
+        return guards[alike.index(place)] if len(guards) == len(alike) else None
+
+    def for_child(self, tool: "SubAgent", run: Run[Any], deps: Any) -> "Config":
+        """`run` and `deps` are the parent's."""
+        return replace(
+            tool.config, hooks=tool.config.hooks.under(self.hooks, deps=deps, phase=run.phase, _data=run.data)
+        )
 
     async def default_model(self) -> Model:
         def load() -> Model:

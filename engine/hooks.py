@@ -5,8 +5,8 @@ from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
-from ..states.errors import InvalidInput
-from ..states.history import Json
+from ..states.errors import Blocked, InvalidInput
+from ..states.history import Content, Json, blocks_of, describe_all
 from ..tools.checks import BadAnswer, Check
 
 T = TypeVar("T")
@@ -45,18 +45,19 @@ class Chains:
     result: tuple[Check, ...] = ()
     answer: tuple[Check, ...] = ()
 
-    def under(self, parent: "Chains") -> "Chains":
-        """For a sub-agent, so that delegating is no way around a parent's checks on tools."""
-        return replace(self, call=_joined(self.call, parent.call), result=_joined(self.result, parent.result))
+    def under(self, parent: "Chains", **context: Any) -> "Chains":
+        """For a sub-agent, so that delegating is no way around a parent's hooks. They keep the parent's `context`."""
+
+        def joined(own: tuple[Check, ...], inherited: tuple[Check, ...]) -> tuple[Check, ...]:
+            # A function that both agents were given is asked once, unless it may answer by its context.
+            repeats = [check.function for check in own if "ctx" not in check.names]
+            return (*own, *(check.keeping(context) for check in inherited if check.function not in repeats))
+
+        return replace(self, call=joined(self.call, parent.call), result=joined(self.result, parent.result))
 
     @property
     def checks(self) -> tuple[Check, ...]:
         return (*self.message, *self.call, *self.result, *self.answer)
-
-
-def _joined(own: tuple[Check, ...], inherited: tuple[Check, ...]) -> tuple[Check, ...]:
-    """A function that both agents were given is asked once."""
-    return own + tuple(check for check in inherited if all(check.function != other.function for other in own))
 
 
 def chains_of(hooks: Hooks | Iterable[Hooks]) -> Chains:
@@ -67,7 +68,9 @@ def chains_of(hooks: Hooks | Iterable[Hooks]) -> Chains:
     def chain(kind: str) -> tuple[Check, ...]:
         offered = ("ctx", "call") if kind == "result" else ("ctx",)
         functions = [getattr(item, kind) for item in listed if getattr(item, kind) is not None]
-        return tuple(Check(f"the {kind} hook", function, offered, has_subject=True) for function in functions)
+        return tuple(
+            Check(f"the {kind} hook", function, offered, has_subject=True, is_private=True) for function in functions
+        )
 
     try:
         return Chains(**{kind.name: chain(kind.name) for kind in fields(Hooks)})
@@ -80,6 +83,8 @@ async def through(chain: Iterable[Check], subject: T, convert: Callable[[Any], T
     subject = deepcopy(subject)
 
     def read(answer: Any) -> T:
+        if isinstance(answer, Blocked):
+            raise answer
         if isinstance(answer, bool):
             raise BadAnswer(f"it returned {answer}; return None to pass, or raise Blocked(reason)")
         try:
@@ -90,3 +95,17 @@ async def through(chain: Iterable[Check], subject: T, convert: Callable[[Any], T
     for check in chain:
         subject = await check.ask(values, subject, read=read)
     return subject
+
+
+async def content_through(
+    chain: Iterable[Check], content: Content, convert: Callable[[Any], Content], **values: Any
+) -> Content:
+    """Like `through`. Blocks that hold only text, as an MCP tool's do, are shown as one text."""
+    shown = _as_text(content)
+    hooked = await through(chain, shown, lambda given: _as_text(convert(given)), **values)
+    return content if hooked == shown else hooked
+
+
+def _as_text(content: Content) -> Content:
+    is_text = all(block["type"] == "text" for block in blocks_of(content))
+    return describe_all(content) if is_text else content

@@ -2,8 +2,9 @@
 
 import inspect
 import re
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -18,8 +19,8 @@ from .inputs import checked_name
 # The models that recorded traffic shows to take system messages and changes of tools in the middle of a conversation.
 TAKES_SYSTEM_MESSAGES = re.compile(r"claude-(opus-4-8|fable-5)(-\d{8})?")
 
-Guards = dict[tuple[str, str | None, str], list[Check | None]]
-"""By an exit's phase, `after` and `to`. Several exits may share those."""
+Guards = dict[tuple[str, SavedExit], list[Check]]
+"""By the phase and the exit. Several exits may differ only in their guards."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def move_to(phase: str) -> str:
 
 def build(phases: Iterable[Phase], toolbox: Toolbox, model: str) -> tuple[PhaseTable | None, Guards]:
     """Adds the phases' tools to the agent's own in `toolbox`. Raises `InvalidInput` for a table that cannot work."""
-    listed = list(phases) if isinstance(phases, Iterable) else [None]
+    listed = list(phases) if _is_list(phases) else [None]
     if not all(isinstance(phase, Phase) for phase in listed):
         raise InvalidInput("`phases` is a list of Phase objects, such as [Phase('triage', 'Find out what is wrong.')].")
     shared = tuple(definition["name"] for definition in toolbox.definitions if "name" in definition)
@@ -97,7 +98,11 @@ def _saved(phase: Phase, toolbox: Toolbox, shared: tuple[str, ...], guards: Guar
         raise ValueError("its instructions must be text")
     if phase.max_steps is not None and (type(phase.max_steps) is not int or phase.max_steps < 1):
         raise ValueError("its max_steps must be a whole number from 1, or None")
-    offers = [name for name in toolbox.share(_listed("tools", phase.tools)) if name not in shared]
+    listed = toolbox.share(_listed("tools", phase.tools))
+    offers = [name for name in listed if name not in shared]
+    if both := [name for name in listed if name in shared]:
+        advice = "Take it out of the agent's `tools` to keep it to the phases that list it."
+        warnings.warn(f"{both[0]} is also one of the agent's tools, so it works in every phase. {advice}", stacklevel=5)
     exits: list[SavedExit] = []
     for given in _listed("exits", phase.exits):
         exit = given if isinstance(given, Exit) else Exit(given)
@@ -107,7 +112,8 @@ def _saved(phase: Phase, toolbox: Toolbox, shared: tuple[str, ...], guards: Guar
                 f"its exit to {saved.to!r} can never be taken, since an earlier one with no `when` always is"
             )
         exits.append(saved)
-        guards[phase.name, saved.after, saved.to].append(_guard(exit))
+        if exit.when is not None:
+            guards[phase.name, saved].append(_guard(exit))
     if any(exit.after is None for exit in exits):
         offers += [] if MOVE_TO in toolbox.tools and toolbox.tools[MOVE_TO] is not move_to else toolbox.share([move_to])
     return SavedPhase(
@@ -120,8 +126,13 @@ def _saved(phase: Phase, toolbox: Toolbox, shared: tuple[str, ...], guards: Guar
     )
 
 
+def _is_list(items: object) -> bool:
+    """Order matters, so a set will not do."""
+    return isinstance(items, Iterable) and not isinstance(items, str | dict | Set)
+
+
 def _listed(what: str, items: Iterable[Any]) -> list[Any]:
-    if isinstance(items, str | dict) or not isinstance(items, Iterable):
+    if not _is_list(items):
         raise ValueError(f"its `{what}` must be a list, even of one")
     return list(items)
 
@@ -141,9 +152,9 @@ def _saved_exit(exit: Exit, toolbox: Toolbox, offered: list[str]) -> SavedExit:
     return SavedExit(to, after, exit.when is not None, exit.approval)
 
 
-def _guard(exit: Exit) -> Check | None:
+def _guard(exit: Exit) -> Check:
     offered = ("data", "ctx") if exit.after is None else ("result", "data", "ctx")
-    return None if exit.when is None else Check(f"the guard of the exit to {exit.to!r}", exit.when, offered)
+    return Check(f"the guard of the exit to {exit.to!r}", exit.when, offered)
 
 
 def _check_paths(table: PhaseTable) -> None:

@@ -39,6 +39,7 @@ class Call:
     status: Status = "queued"
     is_hooked: bool = False
     """The call hooks have had their say on these arguments."""
+    is_hooks_edit: bool = False
     approved: bool = False
     edit_notice: str | None = None
     """If the arguments were changed: what to tell the model, with `{arguments}` where they go."""

@@ -286,6 +286,8 @@ class CallRefused(Plan, AboutCall):
 
     type: Literal["call-refused"] = "call-refused"
     error: str
+    barred: bool | None = None
+    """A phase, a guard or a hook stopped it, which says nothing of its tool's health."""
 
 
 class Moved(Plan):

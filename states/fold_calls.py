@@ -61,6 +61,7 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
             call.input = event.input
             call.edit_notice = row.words
             call.is_hooked = True
+            call.is_hooks_edit = True
             call.approved = False  # What runs must be what a person saw.
         case ev.CallReturned():
             _charge(run, call, event.spent)
@@ -70,6 +71,8 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
         case ev.CallRefused():
             _close(call, row, event.error, is_error=True)
             _count_repeat(run, call, event.error, event.ruling.repeat_memory)
+            if call.doubt and run.phase and run.saved_phase.may_end_with(call.name):
+                run.course.held_at = run.steps
         case ev.CallDoubted():
             call.doubt = event.doubt
             call.detail = event.error
@@ -86,6 +89,7 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
                 call.input = event.input
                 call.edit_notice = row.words
                 call.is_hooked = False
+                call.is_hooks_edit = False
         case ev.Denied():
             _close(call, row, row.words or "", is_error=True)
         case ev.Resolved() | ev.EndedLate():
@@ -110,9 +114,9 @@ def _move_with_run(run: RunState, call: Call, row: CallRowTaken, event: ev.Event
 
 
 def revoke_approval(call: Call) -> None:
-    """An edit goes with it, unless the call may have run with those arguments."""
+    """A person's edit goes with it, unless the call may have run with those arguments."""
     call.approved = False
-    if not call.attempts:
+    if not (call.attempts or call.is_hooks_edit):
         call.is_hooked &= call.edit_notice is None
         call.input = call.block["input"]
         call.edit_notice = None

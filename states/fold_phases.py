@@ -46,6 +46,8 @@ def moved(run: RunState, event: ev.Moved) -> None:
 def stayed(run: RunState, event: ev.Stayed) -> None:
     _leaving(run, event)
     run.course.leaving = None
+    if event.error:
+        run.course.held_at = run.steps
 
 
 def exit_gated(run: RunState, event: ev.ExitGated) -> None:
@@ -58,6 +60,7 @@ def exit_decided(run: RunState, event: ev.ExitDecided) -> None:
     _leaving(run, event).status = "approved"
     if not event.approved:
         run.course.leaving = None
+        run.course.held_at = run.steps
         run.course.remark = history.text_of(event.ruling.words or "")
         run.course.is_announced = False
 

@@ -136,6 +136,8 @@ class Course:
     left: str | None = None
     """The phase before."""
     leaving: Leaving | None = None
+    held_at: int | None = None
+    """A step in which an exit may have been earned, but was denied or could not be decided."""
     is_announced: bool = True
     """The history tells the model where the run stands."""
     notice: Json | None = None

@@ -29,6 +29,8 @@ def why_refused(run: RunState, call: Call) -> str | None:
         why = (
             f"The run entered the phase {run.phase!r} only after this call was made; make it again if you still want it"
         )
+    elif run.course.held_at == run.steps and may_take_exit(run, call):
+        why = "An earlier call of this reply may have ended the phase's work; make this one again if you still want it"
     else:
         return None
     return f"{why}. It was not run. {what_is_possible(run)}"

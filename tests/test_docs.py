@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 from fake_api import KEY
-from helpers import ROOT, by_turn, cli, missing, python, start, turn, until
+from helpers import ROOT, by_turn, cli, missing, python, start, turn, until, write
 
 from stateloop import Runs
 from stateloop.cli import app
@@ -132,6 +132,12 @@ def test_the_documents_example_can_be_killed_and_rerun(api):
 def test_the_example_suite_passes_with_no_api():
     shutil.copytree(EXAMPLES / "support", "copied")
     assert "4 passed" in succeeds("-m", "pytest", "copied")
+
+
+def test_the_readmes_diagram_is_that_of_its_agent():
+    write("app.py", blocks(ROOT / "README.md", "python")[0])
+    done = cli("diagram", "--app", "app.py", "--check", ROOT / "README.md")
+    assert done.returncode == 0, "run `make diagrams`"
 
 
 def test_the_architecture_page_names_only_what_exists():

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 import threading
+import traceback
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -52,7 +53,11 @@ def unusable(content):
     return object() if SECRET in str(content) else None
 
 
-STOPPERS = [block, crash, cancel, leave, say_true, unusable]
+def hand_back(content):
+    return Blocked("no card numbers") if SECRET in str(content) else None
+
+
+STOPPERS = [block, hand_back, crash, cancel, leave, say_true, unusable]
 
 
 def card() -> str:
@@ -102,8 +107,11 @@ def test_a_replaced_message_is_the_only_one_saved(nowhere):
 @pytest.mark.parametrize("hook", STOPPERS)
 def test_a_blocked_message_saves_nothing_and_leaves_the_conversation_usable(nowhere, hook):
     agent = agent_for("One", "Two", hooks=Hooks(message=hook))
-    with pytest.raises(Blocked, match="no card numbers" if hook is block else "the message hook failed"):
+    with pytest.raises(
+        Blocked, match="no card numbers" if hook in (block, hand_back) else "the message hook failed"
+    ) as caught:
         agent.run(SECRET, run_id="r")
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
     before = agent.run("Hello", run_id="r")
     with pytest.raises(Blocked):
         list(agent.stream(run_id="r", message=SECRET))
@@ -122,6 +130,32 @@ def test_a_note_meets_the_hook_before_the_model_reads_it(hook, read):
     Runs().send("r", "Thanks")
     assert [message["content"] for message in agent.resume("r").messages[2:4]] == [read, "Thanks"]
     assert_replays(agent, "r")
+
+
+def test_a_message_that_the_run_has_had_is_not_asked_about_again():
+    def script(hook):
+        agent = agent_for("One", "Two", "Three", hooks=Hooks(message=hook))
+        agent.run("Hello", run_id="r")
+        agent.resume("r", message="More")
+        return agent.resume("r", message=SECRET, message_id="m").output
+
+    assert script(mask) == script(lambda text: 1 / 0) == "Three"
+
+
+def test_an_interrupt_does_not_wait_for_a_message_hook():
+    async def main():
+        began = asyncio.Event()
+
+        async def never(text):
+            began.set()
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(agent_for(hooks=Hooks(message=never)).arun("Go"))
+        await began.wait()
+        task.cancel()
+        return await asyncio.wait([task], timeout=10)
+
+    assert (asyncio.run(main())[1], Runs().list()) == (set(), [])
 
 
 def test_a_hook_gets_the_deps_and_a_run_does_not_go_on_without():
@@ -209,7 +243,7 @@ def test_replaced_arguments_are_saved_once_checked_and_shown_to_the_approver_and
         REFUND, "Done", tools=[gated], hooks=Hooks(call=lambda call: {"amount": call.input["amount"] * 2})
     )
     run = agent.run("Go", data={"free": 7})
-    assert run.pending[0].input == {"amount": 10}
+    assert run.pending[0].input == agent.runs.fork(run.id).pending[0].input == {"amount": 10}
     agent.runs.approve(run.id, run.pending[0].id, input={"amount": 4})
     run = agent.resume(run.id)
     assert (run.pending[0].input, desk.effects) == ({"amount": 8}, [])
@@ -259,9 +293,19 @@ def test_a_result_hook_may_name_the_call_and_change_blocks_in_place(nowhere):
     def tidy(blocks, call):
         blocks[0]["text"] = call.name
 
-    blocks = tool(lambda: [{"type": "text", "text": card()}], name="blocks")
+    picture = {"type": "image", "source": {"type": "url", "url": "https://example.invalid/a"}}
+    blocks = tool(lambda: [{"type": "text", "text": card()}, picture], name="blocks")
     agent = agent_for(call("blocks"), "Done", tools=[blocks], hooks=Hooks(result=tidy))
-    assert contents(agent.run("Go")) == [[{"type": "text", "text": "blocks"}]]
+    assert contents(agent.run("Go")) == [[{"type": "text", "text": "blocks"}, picture]]
+    nowhere(agent)
+
+
+def test_blocks_of_text_reach_a_hook_as_text_and_stay_blocks_if_it_passes(nowhere):
+    texts = tool(lambda words: [{"type": "text", "text": words or card()}] * 2, name="texts")
+    agent = agent_for(
+        [call("texts", words=""), call("texts", words="a")], "Done", tools=[texts], hooks=Hooks(result=mask)
+    )
+    assert contents(agent.run("Go")) == ["It is [card]\nIt is [card]", [{"type": "text", "text": "a"}] * 2]
     nowhere(agent)
 
 
@@ -298,15 +342,15 @@ def test_a_parents_hooks_reach_the_calls_of_its_sub_agents(nowhere):
     desk = Desk()
     asked = []
 
-    def no_refunds(call):
+    def no_refunds(call, ctx):
         asked.append(call.name)
-        if call.name == "refund":
+        if call.name == ctx.data.get("barred"):
             raise Blocked("not here")
 
     child = agent_for([call("card"), REFUND], "Read", tools=[card, desk.refund], name="child")
     hooks = Hooks(call=no_refunds, result=lambda content: mask(content) + "?")
     parent = agent_for(call("child", task="Go"), "Done", tools=[child.as_tool()], hooks=hooks)
-    run = parent.run("Go")
+    run = parent.run("Go", data={"barred": "refund"})
     assert (asked, desk.effects, contents(run)) == (["child", "card", "refund"], [], ["Read?"])
     nowhere(child)
     assert_replays(parent, run.id)

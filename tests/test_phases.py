@@ -71,6 +71,8 @@ def ping() -> str:
         ([Phase("a", max_steps=0)], "max_steps"),
         ([Phase("a\nb")], "printable"),
         (["a"], "list of Phase"),
+        ({Phase("a")}, "list of Phase"),
+        ([Phase("a", tools=["ping"])], "itself, not its name"),
         (Phase("a"), "list of Phase"),
     ],
 )
@@ -87,6 +89,12 @@ def test_a_tool_may_be_in_several_phases_and_an_exit_may_follow_one_of_the_agent
     run = agent.run("Go")
     assert (run.phase, desk.effects) == ("b", ["refund", "refund"])
     assert [definition["name"] for definition in run.setup.tools] == ["ping", "refund"]
+
+
+def test_a_tool_of_the_agents_that_a_phase_lists_too_is_pointed_out():
+    with pytest.warns(UserWarning, match="ping is also one of the agent's tools") as warned:
+        Agent(tools=[ping], phases=[Phase("a", tools=[ping])])
+    assert warned[0].filename == __file__
 
 
 def test_an_agent_without_phases_may_have_its_own_move_to():
@@ -112,6 +120,7 @@ def test_a_call_outside_its_phase_never_runs_and_is_told_what_is_possible(desk, 
     assert [agent.runs.get(run.id, step=step).phase for step in (4, 5, 6)] == ["identify", "resolve", "close"]
     assert [info.phase for info in agent.runs.list(phase="close")] == ["close"]
     assert agent.runs.list(phase="resolve") == []
+    assert {figures.name: figures.errors for figures in agent.runs.stats().tools} == {"verify": 0, "refund": 0}
     assert pickle.loads(pickle.dumps(agent.runs.get(run.id))) == assert_replays(agent, run.id)
 
 
@@ -134,6 +143,22 @@ def test_the_calls_of_one_reply(desk, replies, effects, phase):
     run = agent.run("Go")
     assert (desk.effects, run.phase) == (effects, phase)
     assert_replays(agent, run.id)
+
+
+@pytest.mark.parametrize("how", ["broken guard", "denied", "unknown"])
+def test_a_second_refund_does_not_run_while_the_first_ones_exit_is_not_taken(desk, how):
+    def refund(amount: int):
+        desk.refund(amount)
+        if how == "unknown":
+            raise OutcomeUnknown
+
+    exit = Exit("b", after=refund, when=lambda: 1 / (how != "broken guard"), approval=how == "denied")
+    phases = [Phase("a", tools=[refund], exits=[exit]), Phase("b")]
+    agent = desk.agent([REFUND, REFUND, call("lookup")], "Done", phases=phases, on_doubt="tell-model")
+    run = agent.run("Go")
+    for pending in run.pending:
+        agent.runs.deny(run.id, pending.id)
+    assert (agent.resume(run.id).phase, desk.effects) == ("a", ["refund", "lookup"])
 
 
 def test_a_later_call_that_would_take_a_second_exit_is_refused(desk):
@@ -389,6 +414,25 @@ def test_a_run_does_not_go_on_towards_a_guard_that_is_gone(desk):
         today.resume("r", limits=Limits(max_steps=9))
     assert today.runs.get("r") == before
     assert today.resume("r", adopt=True, limits=Limits(max_steps=9)).phase == "close"
+
+
+def test_a_guard_stays_with_its_exit_when_a_deploy_reorders_them(desk):
+    exits = [
+        Exit("b", after=desk.verify, when=lambda result: result),
+        Exit("b", after=desk.verify, when=lambda result: not result, approval=True),
+    ]
+    started(desk, call("lookup"), phases=[Phase("a", tools=[desk.verify], exits=exits), Phase("b")])
+    today = desk.agent(WRONG, phases=[Phase("a", tools=[desk.verify], exits=exits[::-1]), Phase("b")])
+    assert today.resume("r", limits=Limits(max_steps=9)).reason == "approval"
+
+
+def test_the_guard_of_a_move_is_asked_again_after_its_approval(desk):
+    phases = [Phase("a", exits=[Exit("b", when=lambda: not desk.effects, approval=True)]), Phase("b")]
+    agent = desk.agent(move("b"), "Done", phases=phases)
+    run = agent.run("Go")
+    agent.runs.approve(run.id, run.pending[0].id)
+    desk.lookup()
+    assert agent.resume(run.id).phase == "a"
 
 
 def test_adopt_names_the_phase_that_today_lacks(desk):

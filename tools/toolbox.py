@@ -31,6 +31,8 @@ class Toolbox:
             if isinstance(item, dict):
                 api_tools.check_without_function(item)
                 raise InvalidTool("the API runs a server tool, so no phase can hold it back; give it to the agent")
+            if isinstance(item, str):
+                raise InvalidTool(f"give the tool {item!r} itself, not its name")
             if id(item) not in self._given:
                 made = item if isinstance(item, Tool) else tool(item)
                 if made.name in self.tools and made.is_like(self.tools[made.name]):

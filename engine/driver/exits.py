@@ -12,7 +12,6 @@ from ...states.history import Content
 from ...states.parts import Leaving
 from ...states.phase_table import search, trigger_for
 from ...states.run import Run
-from ...tools.checks import Check
 from ...tools.content import NO_OUTPUT
 from ...tools.context import ToolContext
 from ...tools.values import plain
@@ -38,15 +37,6 @@ def needs_verdict(run: Run[Any], leaving: Leaving) -> bool:
     return leaving.status == "undecided" and bool(leaving.after) and has_guards(run, trigger_for(leaving.after, None))
 
 
-def _guard_at(config: Config, run: Run[Any], phase: str, place: int) -> Check | None:
-    """Today's guard for a saved exit: that of the exit with the same ends and tool, and as many like it before."""
-    exits = run.phase_table.phases[phase].exits
-    exit = exits[place]
-    alike = [other for other, each in enumerate(exits) if (each.after, each.to) == (exit.after, exit.to)]
-    guards = config.guards.get((phase, exit.after, exit.to), [])
-    return guards[alike.index(place)] if len(guards) == len(alike) else None
-
-
 def check_guards(config: Config, run: Run[Any]) -> None:
     """A guard is code, so it is not saved. A run must not go on towards one that today's agent has lost."""
     if run.phase is None or run.setup.phase_table == config.setup.phase_table:
@@ -54,9 +44,10 @@ def check_guards(config: Config, run: Run[Any]) -> None:
     table = run.phase_table
     for phase in search([run.phase], table.next_after):
         for place, exit in enumerate(table.phases[phase].exits):
-            if exit.guarded and _guard_at(config, run, phase, place) is None:
+            if exit.guarded and config.guard_for(phase, table.phases[phase].exits, place) is None:
                 raise AgentMismatch(
-                    f"Run {run.id!r} has an exit from {phase!r} to {exit.to!r} whose `when` this agent does not have. "
+                    f"Run {run.id!r} has an exit from {phase!r} to {exit.to!r} whose `when` this agent does not have, "
+                    "or has on an exit that differs. "
                     "Resume it with the earlier agent, or with adopt=True to move it to today's phases."
                 )
 
@@ -69,7 +60,7 @@ async def ask_guards(
     for place, exit in run.phase_table.exits_for(phase, trigger).items():
         if not exit.guarded:
             break
-        guard = _guard_at(config, run, phase, place)
+        guard = config.guard_for(phase, run.saved_phase.exits, place)
         if guard is None:
             raise Blocked(f"this agent has no guard for the exit to {exit.to!r}")
         if result is None and "result" in guard.names:

@@ -16,7 +16,7 @@ from ...states.table import GO_ON
 from ...tools.context import ToolContext
 from ...tools.values import plain, well_formed
 from ..config import Config
-from ..hooks import ToolCall, through
+from ..hooks import ToolCall, content_through, through
 from ..inputs import checked_content
 
 MAX_REASON_CHARS = 1_000
@@ -33,7 +33,7 @@ def reason_of(blocked: Blocked) -> str:
 
 async def hooked_message(config: Config, message: Content, ctx: ToolContext[Any]) -> Content:
     """Raises `Blocked`."""
-    return await through(config.hooks.message, message, lambda given: checked_content("It", given), ctx=ctx)
+    return await content_through(config.hooks.message, message, lambda given: checked_content("It", given), ctx=ctx)
 
 
 async def hooked_note(config: Config, note: Content, ctx: ToolContext[Any]) -> Content:

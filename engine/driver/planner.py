@@ -107,8 +107,10 @@ class Planner:
         """Refuse a call that cannot run, edit one for a hook, and gate one that needs a person."""
         may_have_run = RULEBOOK.words.may_have_run
         error = None
+        is_barred = False
         if self._is_ready(run, call):
             screened = self.screened(run, call)
+            is_barred = screened.is_barred
             if screened.problem:
                 error = f"{may_have_run}. {screened.problem}" if call.doubt else screened.problem
             elif screened.edited is not None:
@@ -126,7 +128,9 @@ class Planner:
             error = f"{may_have_run}. {call.detail}"
         if error is None:
             return None
-        return ev.CallRefused(step=run.steps, position=call.position, error=error[:MAX_REFUSAL_CHARS])
+        return ev.CallRefused(
+            step=run.steps, position=call.position, error=error[:MAX_REFUSAL_CHARS], barred=is_barred or None
+        )
 
     def _dispatch(self, run: Run[Any]) -> list[ev.Plan]:
         running = sum(call.status == "started" for call in run.calls)

@@ -13,7 +13,7 @@ from ...tools.context import Data
 from ...tools.running import Ending, unusable
 from ...tools.values import plain
 from ..config import Config
-from ..hooks import through
+from ..hooks import content_through
 from ..inputs import checked_data, room_for
 from .hooking import as_asked, context_for, reason_of
 from .screening import Screened
@@ -54,7 +54,7 @@ class Review:
             return to_result(value, self.room, text_only=is_error)[0]
 
         try:
-            content = await through(self._hooks, ending.content, convert, ctx=self.context, call=self._call)
+            content = await content_through(self._hooks, ending.content, convert, ctx=self.context, call=self._call)
         except Blocked as blocked:
             what = "The tool ran, so do not repeat it, but its result" if ending.has_succeeded else "The tool's error"
             content = f"{what} was withheld: {reason_of(blocked)}"

@@ -32,6 +32,8 @@ class Screened:
     arguments: Json | None = None
     """As the tool's function takes them."""
     problem: str | None = None
+    is_barred: bool = False
+    """The problem is the user's own rule, and no fault of the tool or its arguments."""
     edited: Json | None = None
     """A hook's, in place of those given."""
     gated: bool = False
@@ -48,7 +50,7 @@ def is_cleared(call: Call) -> bool:
 def screen(config: Config, run: Run[Any], call: Call, may_block: bool = False) -> Screened:
     """Unless it `may_block`, the user's own validators are left for `judge`."""
     if problem := why_refused(run, call):
-        return Screened(call.input, problem=problem)
+        return Screened(call.input, problem=problem, is_barred=True)
     tool = config.tool_for(run, call.name)
     offered = config.offered(run.setup)
     toolset = call.block.get("toolset_name")  # A toolset's member may share a name with one of the agent's tools.
@@ -79,11 +81,12 @@ async def judge(config: Config, run: Run[Any], call: Call, screened: Screened, c
             if config.hooks.call and not call.is_hooked:
                 screened.edited = await hooked_arguments(config, call, screened.arguments, ctx)
             if screened.edited is None and tool is move_to:
-                await _ask_guards(config, run, call, screened, ctx)
+                _take_exit(run, call, screened, await ask_guards(config, run, _trigger(call), ctx))
             elif screened.edited is None and tool.predicate and not is_cleared(call):
                 await _ask_predicate(tool, screened.arguments, screened, ctx)
     except Blocked as blocked:
         screened.problem = f"This call was blocked, and was not run: {reason_of(blocked)}"
+        screened.is_barred = True
     screened.is_judged = True
 
 
@@ -107,14 +110,10 @@ def _trigger(call: Call) -> str:
     return trigger_for(None, call.input.get("phase"))
 
 
-async def _ask_guards(config: Config, run: Run[Any], call: Call, screened: Screened, ctx: ToolContext[Any]) -> None:
-    if not call.approved or call.edit_notice:  # Otherwise one held before a person was asked.
-        _take_exit(run, call, screened, await ask_guards(config, run, _trigger(call), ctx))
-
-
 def _take_exit(run: Run[Any], call: Call, screened: Screened, held: list[int]) -> None:
     if exit := run.phase_table.choose(run.phase or "", _trigger(call), held):
         screened.gated = exit.approval
         return
+    screened.is_barred = True
     why = "its condition does not hold yet" if has_guards(run, _trigger(call)) else "there is no such way on"
     screened.problem = f"The run cannot move to {call.input.get('phase')!r:.200}: {why}. {what_is_possible(run)}"

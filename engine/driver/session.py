@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 from ...states import events as ev
 from ...states.call import Call
-from ...states.errors import RunBusy, RunNotFound
+from ...states.errors import Blocked, RunBusy, RunNotFound
 from ...states.fold import Moment
 from ...states.run import Run
 from ...tools.running import Runner
@@ -17,7 +16,6 @@ from ...tools.threads import in_thread
 from ..config import Config, SubAgent
 from ..journal.append import taken
 from ..journal.lease import Lease
-from ..journal.reader import Reading
 from ..model import prices
 from ..model.client import Model
 from ..observers import tell_observers
@@ -28,6 +26,7 @@ from ..store.writer import LEAVING_POLL_SECONDS
 from . import follow_ups, tracing
 from .deploys import obstacle
 from .follow_ups import Earlier
+from .incoming import hooked_order
 from .live_model import LiveModel
 from .live_tools import LiveTools
 from .loop import drive
@@ -41,8 +40,6 @@ from .start import (
     check_same_run,
     deps_for,
     first_events,
-    with_hooked_message,
-    with_hooked_prompt,
 )
 from .subagents import allowance, unsettled_keys
 from .updates import Listener, updates_for
@@ -69,6 +66,12 @@ class Session:
         self._earlier: Earlier | None = None
         """Where the run has had the order's message before, if it has."""
         self._last_try = LastTry(order.recovery)
+        self._hooking: asyncio.Task[Order] | None = None
+
+    @property
+    def is_unsent(self) -> bool:
+        """Its prompt or its message has not got past the hooks, so nothing is saved."""
+        return self._hooking is not None and self._scheduler is None
 
     @property
     def _deps(self) -> Any:
@@ -85,6 +88,8 @@ class Session:
     def stop(self, grace: float | None, interrupted: bool = False) -> None:
         """As `Scheduler.stop`."""
         self._stops.append((grace, interrupted))
+        if self._hooking and grace is not None and not self.order.parent:
+            self._hooking.cancel()
         if self._scheduler:
             self._scheduler.stop(grace, interrupted)
         if self._listener and self._is_deserted:
@@ -146,7 +151,11 @@ class Session:
         await prices.warm(config.setup.model)
         await self._outwait_abandoned_stream()
         if config.hooks.message:
-            self.order = await self._hooked(self.order)
+            self._hooking = asyncio.create_task(hooked_order(config, self.store, self.order))
+            await asyncio.wait([self._hooking])
+            if self._hooking.cancelled():
+                raise Blocked("it was interrupted before the message hook had answered")
+            self.order = self._hooking.result()
         tools = self._tools = LiveTools(config, self.store, self._runner, self._session_for)
         model = LiveModel(config, self._client, self._listener, lambda: tools.deps)
         planner = Planner(config, model, lambda: tools.deps)
@@ -187,17 +196,6 @@ class Session:
             await asyncio.sleep(0.01)
             while writer.is_leaving(self.order.run_id):
                 await asyncio.sleep(LEAVING_POLL_SECONDS)
-
-    async def _hooked(self, order: Order) -> Order:
-        """The order with its prompt or its message as the hooks leave it. Raises `Blocked`."""
-        if order.message is not None:
-            run = (await in_thread(Reading, self.store, order.run_id)).run
-            check_same_run(self._config, order, run)
-            return await with_hooked_message(self._config, order, run)
-        if order.parent:
-            with suppress(RunNotFound):  # A sub-agent is given its task each time that it goes on.
-                return replace(order, prompt=(await in_thread(Reading, self.store, order.run_id)).run.prompt)
-        return order if order.prompt is None else await with_hooked_prompt(self._config, order)
 
     async def _start(self, lease: Lease, tools: LiveTools) -> bool:
         if self.order.prompt is None:
@@ -269,4 +267,4 @@ class Session:
             inherited_keys=dict(run.earlier.unsettled_keys),
             recovery=self._last_try.turns_for_child(),
         )
-        return Session(self._config.for_child(tool), self.store, order, parent=self)
+        return Session(self._config.for_child(tool, run, self._deps), self.store, order, parent=self)

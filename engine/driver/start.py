@@ -2,12 +2,12 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from ...states import events as ev
-from ...states import fold, keys
+from ...states import keys
 from ...states.errors import AgentMismatch, InvalidInput, RunExists, RunNotFound
 from ...states.history import Content, Json
 from ...states.run import Run
@@ -15,13 +15,11 @@ from ...states.run_state import Setup
 from ...tools.loops import call_users
 from ...tools.values import describe_error
 from ..config import Config
-from ..inputs import checked_message
 from ..journal.append import extended, insert, taken
 from ..journal.reader import Reading
 from ..journal.rows import to_entries
 from ..model import prices
 from ..store import Store
-from .hooking import context_for, hooked_message
 
 
 @dataclass
@@ -69,26 +67,6 @@ def first_events(config: Config, order: Order, submitted: bool = False) -> list[
         unsettled_keys=order.inherited_keys or None,
     )
     return [started, ev.Resumed(limits=order.limits)] if order.limits else [started]
-
-
-async def with_hooked_prompt(config: Config, order: Order) -> Order:
-    """Raises `Blocked`. The run does not exist yet, so the hooks get the context that it would begin with."""
-    run = fold.begin(first_events(config, order)[0])
-    prompt = await _hooked(config, order, run, order.prompt or "")
-    return replace(order, prompt=prompt, is_replaced=prompt != order.prompt)
-
-
-async def with_hooked_message(config: Config, order: Order, run: Run[Any]) -> Order:
-    """Raises `Blocked`."""
-    check_deps(config, order, run)
-    message = checked_message(await _hooked(config, order, run, order.message or ""))
-    return replace(order, message=message, is_replaced=message != order.message)
-
-
-async def _hooked(config: Config, order: Order, run: Run[Any], message: Content) -> Content:
-    needs_deps = any("ctx" in hook.names for hook in config.hooks.message)
-    deps = await deps_for(config, order.deps, run) if needs_deps else None
-    return await hooked_message(config, message, context_for(run, deps))
 
 
 def submit(config: Config, store: Store, order: Order) -> None:

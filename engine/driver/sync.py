@@ -94,7 +94,8 @@ def _stop_and_wait(caller: Caller, session: Session, future: Future[Any], cause:
         _stop(caller, session, 0, interrupted=True)
         wait([future], 0.5)
     if is_signal:
-        print(resume_hint.get()(session.order.run_id), file=sys.stderr)
+        unsent = "Interrupted before the message had passed its hooks, so it was not sent."
+        print(unsent if session.is_unsent else resume_hint.get()(session.order.run_id), file=sys.stderr)
 
 
 def run(session: Session) -> Run[Any]:

@@ -87,7 +87,7 @@ def _outcome_of(event: ev.Event, call: Call | None) -> str | None:
         case ev.CallDoubted():
             return "timeout" if event.doubt == "timeout" else "error"
         # A refusal that follows a doubt would count the same call twice.
-        case ev.CallRefused() if call and call.doubt not in ("timeout", "unknown"):
+        case ev.CallRefused(barred=None) if call and call.doubt not in ("timeout", "unknown"):
             return "error"
     return None
 

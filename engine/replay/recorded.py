@@ -113,7 +113,7 @@ class RecordedTools(ToolPort):
         if live:
             await tape.load_deps()
         playback = replace(tape.playback, live_tools=live, deps=None if tool.config.deps else tape.deps)
-        await self._play(Tape([tape.config.for_child(tool)], call.child or "", playback))
+        await self._play(Tape([tape.config.for_child(tool, tape.run, tape.deps)], call.child or "", playback))
 
     async def _check_result(self, run: Run[Any], call: Call, screened: Screened, event: ev.CallReturned) -> None:
         tape = self._tape

@@ -5,12 +5,13 @@ from typing import Annotated
 from typer import Argument
 
 from ..states.errors import Blocked, RunNotFound
-from .common.options import Folder, MaybeApp, Mcp, Model, Store
+from .common.options import Data, Folder, MaybeApp, Mcp, Model, Store, read_data
 
 
 def chat(
     run_id: Annotated[str | None, Argument(metavar="[RUN_ID]", help="A conversation to pick up or begin.")] = None,
     app: MaybeApp = None,
+    data: Data = None,
     model: Model = None,
     folder: Folder = None,
     mcp: Mcp = None,
@@ -26,6 +27,7 @@ def chat(
     commands = commands_for(agent, app, folder, mcp)
     progress = RunDisplay(agent, commands, asks=True, chatting=True)
     run_id = run_id or new_run_id()
+    seed = read_data(data)
     begun = True
     try:
         check_built_in_fits(agent, run_id)
@@ -35,7 +37,10 @@ def chat(
     try:
         while (line := ask("you> ")) not in (None, "/quit", "/exit"):
             if line:
-                stream = agent.stream(run_id=run_id, message=line) if begun else agent.stream(line, run_id=run_id)
+                if begun:
+                    stream = agent.stream(run_id=run_id, message=line)
+                else:
+                    stream = agent.stream(line, run_id=run_id, data=seed)
                 try:
                     progress.drive(stream)
                     begun = True

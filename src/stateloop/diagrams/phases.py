@@ -59,11 +59,8 @@ def _node(name: str, table: PhaseTable, config: Config | None) -> Node:
 def _edges(name: str, phase: SavedPhase, config: Config | None) -> list[Edge]:
     """Exits to the same phase share an edge, since moves are counted by where they lead."""
     found: dict[str, Edge] = {}
-    met: Counter[tuple[str, str | None, str]] = Counter()
-    for exit in phase.exits:
-        key = name, exit.after, exit.to
-        first, *rest = labels.for_exit(exit, config.guards[key][met[key]] if config else None)
-        met[key] += 1
+    for place, exit in enumerate(phase.exits):
+        first, *rest = labels.for_exit(exit, config.guard_for(name, phase.exits, place) if config else None)
         edge = found.setdefault(exit.to, Edge(name, exit.to, is_dashed=True))
         edge.lines += [f"or {first}" if edge.lines else first, *rest]
         edge.is_dashed &= exit.after is None
