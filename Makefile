@@ -8,9 +8,8 @@ demo: .venv/.installed
 	@$(BIN)/stateloop demo
 
 test: .venv/.installed-dev
-	@# Tests start many processes, and each would compile the library again where Python writes no bytecode.
-	@$(BIN)/python -m compileall -q states tools engine src
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs $(if $(filter quick,$(STATELOOP_TEST_SIZE)),--no-slow)
+	@# Tests start many processes, and each would compile everything again where Python writes no bytecode.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs $(if $(filter quick,$(STATELOOP_TEST_SIZE)),--no-slow)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """A table of rows as a `transitions` machine. A run's table and a call's table are both one of these."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -11,6 +12,10 @@ from transitions import Machine, MachineError
 from .errors import IllegalTransition
 
 StateT = TypeVar("StateT", bound=str, covariant=True)
+NAME = "stateloop"
+
+# `transitions` logs each of our callbacks at INFO. Any machines of the application's own are left alone.
+logging.getLogger("transitions.core").addFilter(lambda record: not record.getMessage().startswith(f"{NAME}: "))
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Table(Generic[RowT]):
     def machine(self) -> Machine:
         """One machine for all runs. It holds no state of its own."""
         states = list(dict.fromkeys(str(state) for row in self.rows for state in (*row.sources, row.dest)))
-        machine = Machine(model=None, states=states, initial=states[0], auto_transitions=False)
+        machine = Machine(model=None, states=states, initial=states[0], auto_transitions=False, name=NAME)
         for row in self.rows:
             for trigger in row.triggers:
                 machine.add_transition(

@@ -23,6 +23,8 @@ def pytest_addoption(parser):
 def is_slow(item):
     mark = item.get_closest_marker("slow")
     case = item.name.partition("[")[2].removesuffix("]")
+    if "postgres" in (*item.fixturenames, *case.split("-")):
+        return True
     return mark is not None and case != mark.kwargs.get("but")
 
 

@@ -175,6 +175,7 @@ def test_no_credential_is_saved(make, api, tmp_path):
     assert "dummy-key" not in saved
 
 
+@pytest.mark.slow
 def test_two_thousand_runs_at_once_leave_nothing_behind():
     code = """
         import asyncio, gc, os, sys, threading, time

@@ -129,6 +129,7 @@ def test_the_documents_example_can_be_killed_and_rerun(api):
     assert sorted(note.read_text() for note in Path("notes").iterdir()) == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 def test_the_example_suite_passes_with_no_api():
     shutil.copytree(EXAMPLES / "support", "copied")
     assert "4 passed" in succeeds("-m", "pytest", "copied")

@@ -197,6 +197,7 @@ def test_chaos_loses_no_run_and_doubles_no_effect(api, temporal, workers, monkey
     assert all(f"{run.id}/{part}" in effects for run in ended if run.state == "finished" for part in range(3))
 
 
+@pytest.mark.slow
 def test_a_worker_needs_temporal_and_a_name(monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:9")
     write("app.py", APP + "    nameless = Agent()")

@@ -178,7 +178,7 @@ def test_a_blocked_call_never_runs(hook):
     desk = Desk()
     agent = agent_for([call("verify", code=SECRET), VERIFY], "Done", tools=[desk.verify], hooks=Hooks(call=hook))
     run = agent.run("Go")
-    assert (desk.effects, contents(run)[0][:21], contents(run)[1]) == (["verify"], "This call was blocked", "true")
+    assert (desk.effects, contents(run)[0][:21], contents(run)[1]) == (["verify"], "Blocked, and not run:", "true")
     assert_replays(agent, run.id)
 
 

@@ -211,6 +211,7 @@ def test_nothing_is_served_or_changed_without_the_token_the_host_and_the_origin(
     assert Runs().get("r").unread == ["hi"]
 
 
+@pytest.mark.slow
 def test_a_page_of_a_long_run_reads_only_nearby_events_and_agrees_with_the_fold(monkeypatch):
     agent = Agent(tools=[calculator], client=ScriptedModel(lambda request: call("calculator", expression="1")))
     agent.run("go", run_id="r", limits=Limits(max_steps=400))

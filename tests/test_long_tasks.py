@@ -351,7 +351,7 @@ def test_listings_and_statistics_read_only_what_they_show():
 
 
 @pytest.mark.parametrize("content", [False, True])
-@pytest.mark.slow(but="False")
+@pytest.mark.slow
 def test_spans_follow_the_conventions_and_hold_content_only_on_request(api, monkeypatch, content):
     api.script([call("act", secret="PRIVATE"), call("act", secret="")], "ok")
     if content:

@@ -75,6 +75,7 @@ def test_a_server_that_stalls_or_dies_leaves_a_doubt_and_no_repeat(make, server,
             assert lines("ledger") == [trouble, "echo"]
 
 
+@pytest.mark.slow
 def test_a_server_that_exited_between_calls_is_started_again_with_no_doubt(make):
     with mcp_tools(STDIO) as tools:
         os.kill(int(lines("pids")[0]), signal.SIGTERM)
@@ -84,6 +85,7 @@ def test_a_server_that_exited_between_calls_is_started_again_with_no_doubt(make)
     assert (run.state, lines("ledger")) == ("finished", ["echo"])
 
 
+@pytest.mark.slow
 def test_a_call_can_be_cancelled_and_the_server_closed_from_another_task(make):
     async def main():
         tools = await asyncio.to_thread(mcp_tools, STDIO)

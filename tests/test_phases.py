@@ -24,6 +24,7 @@ from stateloop import (
     Runs,
     tool,
 )
+from stateloop.diagrams import sequence
 from stateloop.testing import ScriptedModel, call, crash_at_every_step
 
 
@@ -252,6 +253,28 @@ def test_streams_and_statistics_give_the_phase(desk, store):
         "close": (1, {}, {"finished": 1}),
     }
     assert sum(phase.cost for phase in figures.phases.values()) == pytest.approx(figures.cost)
+
+
+def test_a_phases_cost_includes_its_sub_agents(desk):
+    child = Agent(name="child", client=ScriptedModel(["Looked"]))
+    agent = desk.agent(call("child", task="Look"), move("close"), "Done", tools=[child.as_tool()], name="desk")
+    run = agent.run("Go")
+    (figures,) = agent.runs.stats(agent="desk").agents
+    assert figures.cost < sum(phase.cost for phase in figures.phases.values()) == pytest.approx(run.cost)
+
+
+def test_a_sequence_does_not_show_as_delivered_or_run_what_was_not(desk, caplog):
+    caplog.set_level("INFO")
+    phases = [Phase("asking", exits=[Exit("end", approval=True)]), Phase("end", tools=[desk.refund], final=True)]
+    agent = desk.agent("I have paid you.", REFUND, move("end"), phases=phases)
+    arrows = sequence.arrows(agent.runs.events(agent.run("Go").id))
+    assert [arrow.sender for arrow in arrows] == ["Person", None, None, None, None]
+    assert [arrow.label[:25] for arrow in arrows[1:4]] == [
+        "that answer was sent back",
+        "refund was refused: refun",
+        "the move to end needs app",
+    ]
+    assert {record.name for record in caplog.records} == {"stateloop"}
 
 
 def test_the_verbs_give_the_phase(desk):

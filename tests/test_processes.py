@@ -78,6 +78,7 @@ def test_three_refunds_and_a_kill(api, store, spawn):
     assert cli("replay", "r", "--app", "app:agent").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_stopped_driver_on_one_machine_is_never_taken_over(api, spawn):
     api.always(by_turn(call("refund", order="a", hang=True), "ok"))
     driver = spawn("app.py", "r")
@@ -163,7 +164,7 @@ def test_eight_processes_create_and_share_one_store(store, spawn):
 @pytest.mark.parametrize(
     "command", [["app.py", "r"], ["-m", "stateloop", "run", "go", "--id", "r", "--app", "app:agent"]]
 )
-@pytest.mark.slow(but="command0-2")
+@pytest.mark.slow
 def test_a_signal_lets_tools_finish_starts_nothing_and_says_how_to_resume(api, spawn, number, command):
     import time
 

@@ -536,7 +536,7 @@ POISON = """
 
 
 @pytest.mark.parametrize(("where", "reason"), [("tool", "in-doubt"), ("child", "in-doubt"), ("model", "crashed")])
-@pytest.mark.slow(but="tool-in-doubt")
+@pytest.mark.slow
 def test_resume_all_sets_aside_a_run_that_keeps_killing_it(where, reason):
     app = ["--app", write("app.py", POISON)]
     assert cli("run", where, "--id", "r", *app).returncode == -9

@@ -85,7 +85,7 @@ async def judge(config: Config, run: Run[Any], call: Call, screened: Screened, c
             elif screened.edited is None and tool.predicate and not is_cleared(call):
                 await _ask_predicate(tool, screened.arguments, screened, ctx)
     except Blocked as blocked:
-        screened.problem = f"This call was blocked, and was not run: {reason_of(blocked)}"
+        screened.problem = f"Blocked, and not run: {reason_of(blocked)}"
         screened.is_barred = True
     screened.is_judged = True
 

@@ -100,7 +100,7 @@ def _entry(moment: Moment, measured: bool) -> Entry:
     if isinstance(event, ev.Replied):
         tokens = event.usage.total_tokens
         cost = event.cost
-    elif isinstance(event, ev.RequestFailed | ev.RequestDropped) and event.spent:
+    elif isinstance(event, ev.RequestFailed | ev.RequestDropped | ev.CallReturned) and event.spent:
         tokens = event.spent.usage.total_tokens
         cost = event.spent.cost
     seconds = event.__dict__.get("seconds")

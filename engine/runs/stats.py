@@ -61,6 +61,7 @@ class PhaseStats:
     steps: int = 0
     tokens: int = 0
     cost: float = 0.0
+    """With that of the sub-agents that it called, as are its tokens."""
     exits: Counter[str] = field(default_factory=Counter)
     """The moves to each other phase."""
 

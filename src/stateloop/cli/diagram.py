@@ -84,6 +84,8 @@ def _form(form: str | None, path: Path | None, is_page: bool) -> str:
         raise InvalidInput(
             "The formats are mermaid, dot, svg and png, in files ending .mmd, .dot, .svg and .png, or a .md page."
         )
+    if path and FORMS.get(path.suffix.lower(), chosen) != chosen:
+        raise InvalidInput(f"{path} is not the name of a file in the format {chosen}. Leave out --format.")
     return chosen
 
 

@@ -64,7 +64,7 @@ def _shape(node: Node) -> str:
 
 
 def _arrow(graph: Graph, edge: Edge) -> str:
-    arrow = "==>" if edge.count else "-.->" if edge.is_dashed or graph.shows_counts else "-->"
+    arrow = "==>" if edge.count else "-.->" if edge.is_dashed else "-->"
     label = "<br>".join(map(_label, edge.label))
     return f'{arrow}|"{label}"|' if label else arrow
 

@@ -34,7 +34,8 @@ def of_traffic(config: Config, stats: AgentStats, period: str) -> Graph:
         _count(graph, {name: phase.exits for name, phase in sorted(stats.phases.items())})
         for node in graph.nodes:
             node.lines += _figures(stats.phases.get(node.name, PhaseStats()))
-    totals = [f"{plural(stats.runs.total(), 'run')}, {money(stats.cost)}", *_by_state("now", stats.runs)]
+    cost = max(stats.cost, sum(phase.cost for phase in stats.phases.values()))  # Only phases count sub-agents.
+    totals = [f"{plural(stats.runs.total(), 'run')}, {money(cost)}", *_by_state("now", stats.runs)]
     if stats.unpriced_replies:
         totals.append(f"{plural(stats.unpriced_replies, 'step')} of unknown cost")
     graph.notes.append(Node(f"in the last {period}", lines=totals))

@@ -46,7 +46,7 @@ def _steps(events: Iterable[ev.Event]) -> list[_Step]:
         call = moment.call
         if isinstance(event, ev.Replied):
             steps.append(_Step(run.steps, tools=Counter(opened.name for opened in run.calls)))
-            if not run.calls:
+            if not run.calls and event.row.handling != "correct":
                 said = text_of(event.message["content"]) or f"({event.message.get('stop_reason')})"
                 summary = bool(moment.row and moment.row.handling == "summarise")
                 steps[-1].arrows.append(
@@ -57,6 +57,10 @@ def _steps(events: Iterable[ev.Event]) -> list[_Step]:
             step.arrows.append(Arrow("Person", "Model", words))
         elif call and isinstance(event, ev.CallDispatched):
             step.arrows.append(Arrow("Model", "Tools", f"{call.name}({as_json(call.input)})"))
+            continue
+        elif call and isinstance(event, ev.CallRefused) and not call.may_have_run:
+            step.arrows.append(Arrow(None, None, f"{call.name} was refused: {event.error}"))
+            step.errors += 1
             continue
         elif call and isinstance(event, ev.CallReturned | ev.CallRefused | ev.CallDoubted):
             failed = not isinstance(event, ev.CallReturned) or bool(event.is_error)

@@ -7,6 +7,7 @@ from ..engine.runs.api import RunInfo
 from ..states import events as ev
 from ..states.fold import Moment
 from ..states.history import describe_all
+from ..states.phase_table import MOVE_TO
 from .formats import as_json, money, plural
 
 
@@ -34,9 +35,11 @@ def other_model(reply: ev.Replied, asked: str) -> str | None:
 
 
 def describe_event(moment: Moment) -> str | None:
-    """One line for an event that is neither a reply nor the ordinary start or end of a call."""
+    """One line for an event that is neither an ordinary reply nor the ordinary start or end of a call."""
     event = moment.event
     name = moment.call.name if moment.call else "a call"
+    if moment.call and moment.phase and name == MOVE_TO:
+        name = f"the move to {moment.call.input.get('phase')}"
     by = getattr(event, "by", None) or "someone"
     match event:
         case ev.Resumed():
@@ -45,6 +48,10 @@ def describe_event(moment: Moment) -> str | None:
             return " ".join([verb, *filter(None, parts)])
         case ev.Adopted():
             return f"adopted a new set-up on {event.setup.model}; {event.dropped_thinking} thinking blocks dropped"
+        case ev.Replied() if event.row.handling == "correct":
+            return f"that answer was sent back: {event.ruling.detail or event.invalid or 'it held no text'}"
+        case ev.Replied(replaced=True):
+            return "a hook gave that text in place of the model's"
         case ev.RequestFailed(repair=ev.Repair() as repair):
             return f"{event.error}; {_repaired(repair)}"
         case ev.Repaired():

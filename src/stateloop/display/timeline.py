@@ -48,12 +48,12 @@ class Timeline:
         event = moment.event
         call = moment.call
         row = moment.row
+        if isinstance(event, ev.Replied):
+            self._reply(moment, event, run)
         if line := describe_event(moment):
             self._line(moment, line, "yellow")
         if words := user_words(event):
             self._line(moment, f"user: {words}")
-        if isinstance(event, ev.Replied):
-            self._reply(moment, event, run)
         if call and call.child and isinstance(event, ev.CallReturned):
             self._child(call.child)
         if ended := call_ended(moment):
@@ -79,10 +79,6 @@ class Timeline:
         self._line(moment, f"step {moment.step}{by} [{duration(event.seconds)}] {figures}", "blue")
         if said := history.text_of(event.message["content"]).strip():
             self._line(moment, f"model: {said}", whole=run.state == FINISHED)
-        if event.replaced:
-            self._line(moment, "a hook gave that text in place of the model's", DIM)
-        if event.ruling.detail and not run.at_rest:
-            self._line(moment, f"asking again: {event.ruling.detail}", "yellow")
         for block in event.message["content"]:
             if block["type"] in ("tool_use", *history.SERVER_CALLS):
                 self._line(moment, f"▸ {history.describe(block)} {block.get('id')}", "cyan")
