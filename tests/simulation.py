@@ -176,9 +176,12 @@ class Simulation:
     def decide(self, runs, run, pending):
         tag, rng = pending.id, dice(self.seed, "decide", pending.id)
         if pending.reason == "in-doubt":
-            self.doubted, done = True, self.effects[pending.input["tag"]]
+            self.doubted = True
+            given = pending.input["tag"]
+            # A person's result brings no changes to the data, so a tool that makes some has to run again.
+            is_done = self.effects[given] and pending.name != "count"
             with suppress(InvalidDecision):  # An idempotent call needs no one.
-                runs.resolve(run.id, tag, **{"result": f"did {tag}"} if done else {"retry": True})
+                runs.resolve(run.id, tag, **{"result": f"did {given}"} if is_done else {"retry": True})
             return
         if rng.random() < 0.3 and f"note {tag}" not in run.unread:
             runs.send(run.id, f"note {tag}")
