@@ -11,12 +11,13 @@ before it.
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from .call import Doubt, Pending
 from .data import Change
 from .errors import IllegalTransition
 from .history import Content, Json
+from .lazy import LazyModel
 from .limits import Limits
 from .ruling import RowTaken, Ruling, UnlessEmpty
 from .run_state import RunState, Setup
@@ -26,10 +27,10 @@ from .usage import Spent, Usage, billed_usage, context_tokens
 FORMAT: Final = 2
 
 
-class Event(BaseModel):
+class Event(LazyModel):
     """One entry of a journal."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     type: str
     v: Literal[1, 2] = FORMAT

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Generic, TypeVar
 
@@ -37,6 +37,8 @@ class Table(Generic[RowT]):
 
     def __init__(self, *rows: RowT) -> None:
         self.rows = rows
+        self.machine = self._build()
+        """One machine for all runs. It holds no state of its own."""
         # The answer depends on the arguments alone, and each step asks four times.
         self._choose = cache(self._fire)
 
@@ -44,11 +46,9 @@ class Table(Generic[RowT]):
         """The row that a trigger takes. Raises `IllegalTransition` if there is none."""
         return self._choose(state, trigger, frozenset(facts))
 
-    @cached_property
-    def machine(self) -> Machine:
-        """One machine for all runs. It holds no state of its own."""
+    def _build(self) -> Machine:
         states = list(dict.fromkeys(str(state) for row in self.rows for state in (*row.sources, row.dest)))
-        machine = Machine(model=None, states=states, initial=states[0], auto_transitions=False, name=NAME)
+        machine = Machine(model=None, states=states, initial=None, auto_transitions=False, name=NAME)
         for row in self.rows:
             for trigger in row.triggers:
                 machine.add_transition(

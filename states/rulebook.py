@@ -5,7 +5,6 @@ Change any of it freely. It is read when an event is recorded, and never when on
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from . import shaping
 from .call_table import CALL_TABLE, CallRow
@@ -91,7 +90,7 @@ class Rulebook:
     needs_message: Callable[[RunState], bool]
     """Whether asking the model again would only repeat how the run ended."""
 
-    @cached_property
+    @property
     def stop_reasons(self) -> frozenset[str]:
         """Those that the run's table has rows for."""
         return frozenset(trigger for row in self.run_table.rows for trigger in row.triggers) - OWN_TRIGGERS

@@ -4,6 +4,7 @@ A wedge would outlast its test, so most of these run in a process of their own.
 """
 
 import asyncio
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -367,3 +368,31 @@ def test_a_fork_at_any_moment_leaves_the_child_able_to_run(store):
         """
     assert output_of(source) == "{0}\n"
     until(lambda: not Runs().list(state="awaiting-model") + Runs().list(state="dispatching-tools"))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_an_event_is_first_built_can_build_its_own():
+    program = """
+        import os, signal, threading, time
+        from stateloop.states import events
+
+        class Slow:
+            @classmethod
+            def __get_pydantic_core_schema__(cls, source, handler):
+                building.set()
+                time.sleep(0.3)
+                return handler(int)
+
+        class First(events.Event):
+            number: Slow
+
+        building = threading.Event()
+        threading.Thread(target=lambda: First(type="first", number=1)).start()
+        building.wait()
+        if not os.fork():
+            signal.alarm(10)
+            print(events.Delivered().type, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python(write("forks.py", program)).stdout == "delivered\n"
