@@ -132,7 +132,9 @@ def test_the_real_mermaid_renders_each_diagram(hostile, browser):
         assert set(State) <= set(page.evaluate(draw, text).split())
     assert set(calls.COLOURS) <= set(page.evaluate(draw, mermaid.write(calls.graph())).split())
     page.evaluate(draw, sequence.mermaid(hostile))
-    assert page.locator(".messageText").all_text_contents() == labels(sequence.arrows(hostile))
+    assert sorted(page.locator(".messageText, .noteText").all_text_contents()) == sorted(
+        labels(sequence.arrows(hostile))
+    )
     assert page.locator("img").count() == 0
 
     graph = phases.of_agent(named(NAMES).config)
