@@ -387,7 +387,7 @@ def test_a_child_forked_while_an_event_is_first_built_can_build_its_own():
             number: Slow
 
         building = threading.Event()
-        threading.Thread(target=lambda: First(type="first", number=1)).start()
+        threading.Thread(target=First.model_rebuild).start()
         building.wait()
         if not os.fork():
             signal.alarm(10)
