@@ -1,6 +1,5 @@
 """`Agent`: the public face of the loop. Each method builds an order and hands it to a session."""
 
-import asyncio
 import copy
 import dataclasses
 import os
@@ -12,12 +11,14 @@ from ..states.history import Json
 from ..states.limits import Limits
 from ..states.run import Output, Run
 from ..tools.definition import Options, Tool
+from ..tools.threads import in_thread
+from ..tools.waits import Timeout
 from .config import OnDoubt, SubAgent, make_config
 from .driver import sync
 from .driver.incoming import hooked_order
 from .driver.session import Session
 from .driver.start import Order, submit
-from .driver.updates import Update
+from .histories import checked_history
 from .hooks import Hooks
 from .inputs import (
     checked_content,
@@ -26,6 +27,7 @@ from .inputs import (
     checked_message_id,
     checked_name,
     checked_run_id,
+    checked_tags,
     limit_changes,
     new_run_id,
 )
@@ -35,6 +37,8 @@ from .phases import Phase
 from .proofs import path_to
 from .replay.replay import replay
 from .runs.api import Runs
+from .runs.async_api import AsyncRuns
+from .runs.updates import Update
 from .store import Location
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
@@ -44,8 +48,31 @@ Seed = Mapping[str, Any] | None
 Replayable = str | os.PathLike[str] | Run[Any]
 
 
+class _Opening(TypedDict, total=False):
+    run_id: str | None
+    data: Seed
+    """The run's own mapping, to begin with."""
+    tags: Mapping[str, str] | None
+    """To find the run by. Its sub-agents and forks inherit them."""
+    history: Sequence[Any] | None
+    """Earlier Messages API messages, as dicts or the SDK's objects. They cost nothing, and count as no steps."""
+
+
+class SubmitOptions(_Opening, total=False):
+    """The keyword arguments of `submit`."""
+
+    limits: Limits | None
+    """Changes only the fields that it sets."""
+
+
+class RunOptions(SubmitOptions, total=False):
+    """The keyword arguments of `run`."""
+
+    deps: Any
+
+
 class ResumeOptions(TypedDict, total=False):
-    """The keyword arguments of `resume` and `stream`."""
+    """The keyword arguments of `resume`."""
 
     message: Prompt | None
     """A follow-up from the user. It starts the count of steps again."""
@@ -58,6 +85,10 @@ class ResumeOptions(TypedDict, total=False):
     last_answer: bool
     """Ask a capped run for one answer without tools."""
     deps: Any
+
+
+class StreamOptions(_Opening, ResumeOptions, total=False):
+    """The keyword arguments of `stream`: those of `run` if there is a prompt, and otherwise those of `resume`."""
 
 
 class ReplayOptions(TypedDict, total=False):
@@ -122,6 +153,11 @@ class Agent(Generic[Output]):
         """What workers, `stats` and the inspector know the agent by."""
         return self.config.name
 
+    @property
+    def aruns(self) -> AsyncRuns:
+        """`runs`, for coroutines."""
+        return AsyncRuns(self.runs)
+
     def using(self, *, store: Location = None, client: Any = None) -> "Agent[Output]":
         """The same agent on another store or client."""
         other = copy.copy(self)
@@ -134,29 +170,13 @@ class Agent(Generic[Output]):
         runs.secrets = self.config.secrets
         return runs
 
-    def run(
-        self,
-        prompt: Prompt,
-        *,
-        run_id: str | None = None,
-        limits: Limits | None = None,
-        deps: Any = None,
-        data: Seed = None,
-    ) -> Run[Output]:
+    def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Run[Output]:
         """Start a run and drive it until it rests. With a known id and the same prompt, carry that run on."""
-        return sync.run(self._start(prompt, run_id, limits, deps, data))
+        return sync.run(self._start(prompt, options))
 
-    async def arun(
-        self,
-        prompt: Prompt,
-        *,
-        run_id: str | None = None,
-        limits: Limits | None = None,
-        deps: Any = None,
-        data: Seed = None,
-    ) -> Run[Output]:
+    async def arun(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Run[Output]:
         """`run`, for a coroutine."""
-        return await self._start(prompt, run_id, limits, deps, data).run()
+        return await self._start(prompt, options).run()
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run[Output]:
         """Carry a run on from its journal, in this process or any other."""
@@ -167,26 +187,16 @@ class Agent(Generic[Output]):
         return await self._resume(run_id, options).run()
 
     def stream(
-        self,
-        prompt: Prompt | None = None,
-        *,
-        run_id: str | None = None,
-        data: Seed = None,
-        **options: Unpack[ResumeOptions],
+        self, prompt: Prompt | None = None, **options: Unpack[StreamOptions]
     ) -> Generator[Update | Run[Output], None, None]:
         """Like `run`, or like `resume` if there is no prompt, but yields updates and then the `Run`."""
-        return sync.stream(self._either(prompt, run_id, data, options))
+        return sync.stream(self._either(prompt, options))
 
     def astream(
-        self,
-        prompt: Prompt | None = None,
-        *,
-        run_id: str | None = None,
-        data: Seed = None,
-        **options: Unpack[ResumeOptions],
+        self, prompt: Prompt | None = None, **options: Unpack[StreamOptions]
     ) -> AsyncGenerator[Update | Run[Output], None]:
         """`stream`, for a coroutine."""
-        return self._either(prompt, run_id, data, options).stream()
+        return self._either(prompt, options).stream()
 
     def replay(self, recording: Replayable, **options: Unpack[ReplayOptions]) -> Run[Output]:
         """Check today's agent against an exported file, or a run in its store. Raises `ReplayMismatch`."""
@@ -205,14 +215,17 @@ class Agent(Generic[Output]):
         """
         return path_to(self.config, target, without)
 
-    def submit(
-        self, prompt: Prompt, *, run_id: str | None = None, limits: Limits | None = None, data: Seed = None
-    ) -> str:
+    def submit(self, prompt: Prompt, **options: Unpack[SubmitOptions]) -> str:
         """Save a run for a worker to drive, and return its id at once."""
-        order = self._start(prompt, run_id, limits, None, data).order
+        return sync.call(self.asubmit(prompt, **options))
+
+    async def asubmit(self, prompt: Prompt, **options: Unpack[SubmitOptions]) -> str:
+        """`submit`, for a coroutine."""
+        _check_names(options, SubmitOptions)
+        order = self._start(prompt, options).order
         if self.config.hooks.message:
-            order = sync.call(hooked_order(self.config, self.runs.store, order))
-        submit(self.config, self.runs.store, order)
+            order = await hooked_order(self.config, self.runs.store, order)
+        await in_thread(submit, self.config, self.runs.store, order)
         return order.run_id
 
     def as_tool(
@@ -221,6 +234,7 @@ class Agent(Generic[Output]):
         description: str | None = None,
         *,
         approval: bool | Callable[..., Any] = False,
+        approval_timeout: Timeout = None,
         sequential: bool = False,
         defer_loading: bool = False,
     ) -> Tool[..., Any]:
@@ -229,21 +243,27 @@ class Agent(Generic[Output]):
         if name is None:
             raise InvalidInput("A sub-agent needs a name: Agent(name=...) or as_tool(name=...).")
         description = description or f"Give a task to the {name} agent, and get its answer."
-        options = Options(approval=approval, sequential=sequential, defer_loading=defer_loading)
+        options = Options(
+            approval=approval, approval_timeout=approval_timeout, sequential=sequential, defer_loading=defer_loading
+        )
         return SubAgent(self.config, name, description, options)
 
-    def _start(self, prompt: Prompt, run_id: str | None, limits: Limits | None, deps: Any, data: Seed) -> Session:
+    def _start(self, prompt: Prompt, options: Mapping[str, Any]) -> Session:
+        _check_names(options, RunOptions)
+        given = {name: value for name, value in options.items() if value is not None}
         order = Order(
-            new_run_id() if run_id is None else checked_name("A run id", run_id),
+            checked_name("A run id", given["run_id"]) if "run_id" in given else new_run_id(),
             checked_content("The prompt", prompt),
-            limits=limit_changes(limits),
-            deps=deps,
-            data=None if data is None else checked_data(data),
+            limits=limit_changes(given.get("limits")),
+            deps=given.get("deps"),
+            data=checked_data(given["data"]) if "data" in given else None,
+            tags=checked_tags(given["tags"]) if "tags" in given else None,
+            history=checked_history(given["history"]) if "history" in given else None,
         )
         return Session(self.config, self.runs.store, order)
 
-    def _resume(self, run_id: str, options: ResumeOptions, recovery: asyncio.Lock | None = None) -> Session:
-        _check_names(options)
+    def _resume(self, run_id: str, options: Mapping[str, Any]) -> Session:
+        _check_names(options, ResumeOptions)
         message = options.get("message")
         if message is None and options.get("message_id") is not None:
             raise InvalidInput("A message_id names a message. Give the message too.")
@@ -255,21 +275,21 @@ class Agent(Generic[Output]):
             adopt=options.get("adopt", False),
             last_answer=options.get("last_answer", False),
             deps=options.get("deps"),
-            recovery=recovery,
         )
         return Session(self.config, self.runs.store, order)
 
-    def _either(self, prompt: Prompt | None, run_id: str | None, data: Seed, options: ResumeOptions) -> Session:
-        if prompt is None and run_id is not None and data is None:
-            return self._resume(run_id, options)
-        _check_names(options)
-        if prompt is None or any(options.get(name) for name in ("message", "message_id", "adopt", "last_answer")):
-            raise InvalidInput("Give a prompt to start a run, or only a run_id to resume one.")
-        return self._start(prompt, run_id, options.get("limits"), options.get("deps"), data)
+    def _either(self, prompt: Prompt | None, options: Mapping[str, Any]) -> Session:
+        _check_names(options, StreamOptions)
+        given = {name: value for name, value in options.items() if value is not None and value is not False}
+        if prompt is not None and given.keys() <= RunOptions.__annotations__.keys():
+            return self._start(prompt, given)
+        run_id = given.pop("run_id", None)
+        if prompt is None and run_id is not None and given.keys() <= ResumeOptions.__annotations__.keys():
+            return self._resume(run_id, given)
+        raise InvalidInput("Give a prompt to start a run, or only a run_id to resume one.")
 
 
-def _check_names(options: ResumeOptions) -> None:
+def _check_names(options: Mapping[str, Any], known: type) -> None:
     """A misspelt option must not be ignored, since it may be a cap."""
-    known = ResumeOptions.__annotations__
-    if unknown := options.keys() - known.keys():
-        raise InvalidInput(f"There is no option {min(unknown)!r}. The options are run_id, {', '.join(known)}.")
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise InvalidInput(f"There is no option {min(unknown)!r}. The options are {', '.join(known.__annotations__)}.")

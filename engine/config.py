@@ -125,7 +125,7 @@ class Config:
         return self.has_check_on("ctx") or any(
             tool.config.deps is None and tool.config.passes_on_deps()
             if isinstance(tool, SubAgent)
-            else tool.takes_context
+            else tool.takes_context or (tool.reconciler is not None and "ctx" in tool.reconciler.names)
             for tool in self.tools.values()
         )
 

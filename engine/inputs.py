@@ -18,6 +18,7 @@ from ..tools.values import plain
 
 MAX_NAME_CHARS = 200
 MAX_DATA_BYTES = 1_000_000
+MAX_TAGS = 20
 
 
 def new_run_id() -> str:
@@ -32,7 +33,9 @@ def checked_run_id(run_id: Any) -> str:
 
 
 def checked_name(what: str, name: Any) -> str:
-    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name.strip()) == len(name) <= MAX_NAME_CHARS:
+    if not isinstance(name, str):
+        raise InvalidInput(f"{what} must be text, not {ascii(name)[:MAX_NAME_CHARS]}.")
+    if not name.isprintable() or not 0 < len(name.strip()) == len(name) <= MAX_NAME_CHARS:
         raise InvalidInput(
             f"{what} must be 1 to {MAX_NAME_CHARS} printable characters with no space at either end, "
             f"not {ascii(name)[:MAX_NAME_CHARS]}."
@@ -67,6 +70,22 @@ def checked_data(data: Any) -> Json:
     except Exception as error:  # A value's own code may raise anything as it is read.
         raise InvalidInput(f"The run's data cannot be saved: {error}.") from None
     return checked
+
+
+def checked_tags(tags: Any) -> dict[str, str]:
+    if not isinstance(tags, Mapping) or len(tags) > MAX_TAGS:
+        raise InvalidInput(f'`tags` is a dict of at most {MAX_TAGS} texts, such as {{"user": "42"}}.')
+    checked = {checked_name("A tag's name", name): checked_name("A tag's value", value) for name, value in tags.items()}
+    if any("=" in name for name in checked):
+        raise InvalidInput("A tag's name cannot hold `=`, which divides it from its value.")
+    return checked
+
+
+def checked_answer(value: Any) -> Any:
+    try:
+        return plain(value)
+    except ValueError as error:
+        raise InvalidInput(f"The value cannot be used: {error}.") from None
 
 
 def limit_changes(limits: Limits | None) -> Json:

@@ -14,6 +14,7 @@ from ..tools.checks import Check
 from ..tools.definition import Tool, tool
 from ..tools.toolbox import Toolbox
 from ..tools.values import well_formed
+from ..tools.waits import Timeout, seconds_in
 from .inputs import checked_name
 
 # The models that recorded traffic shows to take system messages and changes of tools in the middle of a conversation.
@@ -35,6 +36,8 @@ class Exit:
     """A guard that must hold. It may name `result`, `data` and `ctx`."""
     approval: bool = False
     """Whether the run waits for a person to approve the move."""
+    approval_timeout: Timeout = None
+    """Seconds, or a `timedelta`, after which a move that nobody has approved is denied."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,10 @@ def _saved_exit(exit: Exit, toolbox: Toolbox, offered: list[str]) -> SavedExit:
             which = f"is more than one of its tools; name one of {names}" if names else "is not a tool that runs in it"
             raise ValueError(f"its exit to {to!r} comes after {label!r}, which {which}")
         after = names[0]
-    return SavedExit(to, after, exit.when is not None, exit.approval)
+    if exit.approval_timeout is not None and not exit.approval:
+        raise ValueError(f"its exit to {to!r} has an approval_timeout, but needs no approval; add approval=True")
+    timeout = seconds_in(f"the approval_timeout of its exit to {to!r}", exit.approval_timeout)
+    return SavedExit(to, after, exit.when is not None, exit.approval, timeout)
 
 
 def _guard(exit: Exit) -> Check:

@@ -27,7 +27,7 @@ STRUCTURE = frozenset({
     "encrypted_index", "trigger", "dest", "idempotency_key", "shown_ids",
 })  # fmt: skip
 
-USERS_JSON = ("input", "data", "value")
+USERS_JSON = ("input", "data", "value", "tags", "answer_schema")
 
 Rule = str | re.Pattern[str] | Callable[[str], str]
 

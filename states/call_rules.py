@@ -9,7 +9,7 @@ from .call_table import CallFact
 from .fold_calls import find_call
 from .keys import KeyChanges
 from .phase_rules import why_refused
-from .rulebook import Rulebook
+from .rulebook import Rulebook, Words
 from .ruling import CallRowTaken, Ruling
 from .run_state import RunState
 
@@ -23,6 +23,11 @@ TRIGGERS: dict[type[ev.AboutCall], str] = {
     ev.CallWithdrawn: "withdraw",
     ev.CallSuspended: "suspend",
     ev.EndedLate: "return_late",
+    ev.CallWaited: "wait",
+    ev.WaitedLate: "wait_late",
+    ev.Answered: "answer",
+    ev.AnswerPassed: "pass",
+    ev.TimedOut: "time_out",
     ev.Approved: "approve",
     ev.Denied: "deny",
     ev.Resolved: "resolve",
@@ -30,7 +35,7 @@ TRIGGERS: dict[type[ev.AboutCall], str] = {
 }
 # After these, a person may know the call by its id.
 SHOWING_TRIGGERS = ("suspend", "resolve", "retry")
-SHOWN_STATUSES = ("gated", "in-doubt")
+SHOWN_STATUSES = ("gated", "in-doubt", "waiting")
 
 
 def rule_on_calls(book: Rulebook, run: RunState, event: ev.Event) -> Ruling:
@@ -77,9 +82,11 @@ def _row(book: Rulebook, call: Call, trigger: str, facts: Iterable[CallFact] = (
 
 def _about_call(book: Rulebook, run: RunState, event: ev.AboutCall, ruling: Ruling) -> None:
     call = find_call(run, event)
-    if call is None or (isinstance(event, ev.EndedLate) and event.attempt != call.attempts):
+    if call is None or _is_overtaken(call, event):
         return
     facts: list[CallFact] = ["safe to repeat"] if may_repeat(run, call) else []
+    if call.wait and call.wait.is_hooked:
+        facts.append("hooks must see it")
     # With no reason, it only used up its share of the budget. Or a person's decision overtook this report.
     if isinstance(event, ev.CallSuspended) and (event.reason is None or call.child_changed):
         facts.append("sub-agent may go on")
@@ -95,9 +102,17 @@ def _about_call(book: Rulebook, run: RunState, event: ev.AboutCall, ruling: Ruli
         row.notice_frame = book.shaping.notice_frame(event.content)
     if row.dest == "done":
         ruling.key_changes = _key_changes(run, call, event)
-        has_failed = isinstance(event, ev.CallRefused) or (isinstance(event, ev.CallReturned) and event.is_error)
+        is_error = isinstance(event, ev.CallReturned | ev.TimedOut) and event.is_error
+        has_failed = is_error or isinstance(event, ev.CallRefused)
         if has_failed or run.tries.repeats:
             ruling.repeat_memory = book.bounds.repeat_memory
+
+
+def _is_overtaken(call: Call, event: ev.AboutCall) -> bool:
+    """Whether the call has gone on since the attempt that a late event tells of."""
+    if isinstance(event, ev.WaitedLate) and call.wait:
+        return True
+    return isinstance(event, ev.EndedLate | ev.WaitedLate) and event.attempt != call.attempts
 
 
 def _key_changes(run: RunState, call: Call, event: ev.AboutCall) -> KeyChanges:
@@ -125,18 +140,23 @@ def _abandon_all(book: Rulebook, run: RunState, sentence: str, ruling: Ruling) -
     for call in run.calls:
         if call.status != "done":
             row = _row(book, call, "abandon")
-            outcome = book.words.may_have_run if call.may_have_run else book.words.never_started
-            row.words = sentence.format(outcome=outcome)
+            row.words = sentence.format(outcome=_how_far(book.words, call))
             ruling.call_rows.append(row)
             if call.may_have_run:
                 ruling.key_changes |= keys.unsettle(run, call)
+
+
+def _how_far(words: Words, call: Call) -> str:
+    if call.wait:
+        return words.was_answered if call.status == "answered" else words.was_waiting
+    return words.may_have_run if call.may_have_run else words.never_started
 
 
 def _copy_all(book: Rulebook, run: RunState, event: ev.Copied, ruling: Ruling) -> None:
     is_load = isinstance(event, ev.Loaded)
     for call in run.calls:
         # A load brings the sub-agents' journals with it. A fork does not.
-        if call.status == "done" or (call.child and is_load):
+        if call.status == "done" or call.wait or (call.child and is_load):
             continue
         facts: list[CallFact] = ["needed approval"] if call.approved or call.status == "gated" else []
         if call.may_have_run or (is_load and call.name not in run.setup.idempotent and not why_refused(run, call)):

@@ -10,10 +10,11 @@ from typing import Literal, get_args
 
 from .machine import Row, Table
 
-Status = Literal["queued", "gated", "started", "in-doubt", "suspended", "done"]
+Status = Literal["queued", "gated", "started", "in-doubt", "suspended", "waiting", "answered", "done"]
 
 CallFact = Literal[
     "safe to repeat", "sub-agent", "sub-agent may go on", "original may have run it", "needed approval",
+    "hooks must see it",
 ]  # fmt: skip
 
 
@@ -39,6 +40,13 @@ CALL_TABLE = Table(
     CallRow(("suspend",), ("started",), "suspended"),
     CallRow(("wake",), ("suspended",), "queued"),
     CallRow(("return_late",), OPEN, "done"),
+    # A tool that has returned a `Wait` is over, so no row leads from here back to `started`.
+    CallRow(("wait",), ("started",), "waiting"),
+    CallRow(("wait_late",), ("queued", "gated", "started", "in-doubt"), "waiting"),
+    CallRow(("answer",), ("waiting",), "answered", when="hooks must see it"),
+    CallRow(("answer",), ("waiting",), "done"),
+    CallRow(("pass",), ("answered",), "done"),
+    CallRow(("time_out",), ("waiting", "gated"), "done"),
     # A new driver finds the call as the last one left it. A sub-agent has its own journal, so it is never in doubt.
     CallRow(("recover",), ("started", "suspended"), "queued", when="sub-agent"),
     CallRow(("recover",), ("started",), "in-doubt"),

@@ -13,7 +13,7 @@ from typing import Final, Literal
 
 from pydantic import ConfigDict, Field
 
-from .call import Doubt, Pending
+from .call import Doubt, Pending, WaitTerms
 from .data import Change
 from .errors import IllegalTransition
 from .history import Content, Json
@@ -82,7 +82,10 @@ class Started(Event):
     prompt: Content
     replaced: bool | None = None
     """A hook gave this prompt in place of the caller's."""
+    history: list[Json] | None = None
+    """Messages from before the run, which come before its prompt."""
     data: Json | None = None
+    tags: dict[str, str] | None = None
     has_deps: bool | None = None
     unsettled_keys: dict[str, str] | None = None
     """For a sub-agent: the idempotency keys of calls in its family whose outcome nobody learned."""
@@ -101,6 +104,8 @@ class Resumed(Event):
     """A hook gave this message in place of the caller's."""
     aside: bool | None = None
     """The message came from a process that had not called `run`, and so from no script."""
+    begins_turn: bool | None = None
+    """A message that was sent while the run was capped counts as this one's own would."""
     last_answer: bool | None = None
     """True asks for one, and false calls off one that is still owed."""
     has_deps: bool | None = None
@@ -200,6 +205,8 @@ class RequestDropped(Event):
 
     type: Literal["request-dropped"] = "request-dropped"
     spent: Spent | None = None
+    text: str | None = None
+    """As much of the reply as had been streamed."""
 
 
 class Outcome(AboutCall):
@@ -230,6 +237,26 @@ class CallReturned(Outcome):
     spent: Spent | None = None
     key_changes: dict[str, str | None] | None = None
     """The unsettled keys that a sub-agent leaves, and as null those that it was lent and has used."""
+
+
+class BeginsWait(AboutCall):
+    """The tool is over, and its result is to come from outside."""
+
+    terms: WaitTerms
+    seconds: float | None = None
+    changes: list[Change] | None = None
+
+
+class CallWaited(BeginsWait):
+    """The tool returned a `Wait`."""
+
+    type: Literal["call-waited"] = "call-waited"
+
+
+class AnswerPassed(Plan, Outcome):
+    """The result hooks have seen the answer to a wait, and this is what the model gets."""
+
+    type: Literal["answer-passed"] = "answer-passed"
 
 
 class CallDoubted(AboutCall):
@@ -266,6 +293,7 @@ class CallGated(Plan, AboutCall):
     """Why the approval predicate gave no answer."""
     hooked: bool | None = None
     """Call hooks have passed it. Otherwise any that a deploy brings are asked before it runs."""
+    timeout: float | None = None
 
 
 class CallEdited(Plan, AboutCall):
@@ -316,6 +344,7 @@ class ExitGated(Plan):
 
     type: Literal["exit-gated"] = "exit-gated"
     to: str
+    timeout: float | None = None
 
 
 class Announced(Plan):
@@ -385,6 +414,8 @@ class ExitDecided(Control):
     to: str
     approved: bool
     why: str | None = None
+    timed_out: bool | None = None
+    """Nobody did, and that denies it."""
 
 
 class Resolved(Control, Outcome):
@@ -394,7 +425,7 @@ class Resolved(Control, Outcome):
 
 
 class RetryAllowed(Control, AboutCall):
-    """A person let a call in doubt run again."""
+    """A person, or its tool's `reconcile`, let a call in doubt run again."""
 
     type: Literal["retry-allowed"] = "retry-allowed"
     next_id: str | None = None
@@ -402,10 +433,35 @@ class RetryAllowed(Control, AboutCall):
 
 
 class EndedLate(Control, Outcome):
-    """A tool returned after the loop had stopped waiting for it."""
+    """A tool returned after the loop had stopped waiting for it, or its `reconcile` found what it had given."""
 
     type: Literal["ended-late"] = "ended-late"
     attempt: int
+
+
+class WaitedLate(Control, BeginsWait):
+    """The same, where that was a `Wait`."""
+
+    type: Literal["waited-late"] = "waited-late"
+    attempt: int
+
+
+class Answered(Control, Outcome):
+    """An answer or a signal ended a wait."""
+
+    type: Literal["answered"] = "answered"
+    is_signal: bool | None = None
+
+    @property
+    def is_for_hooks(self) -> bool:
+        """They have yet to see it, so it is not the call's result."""
+        return any(row.dest == "answered" for row in self.ruling.call_rows)
+
+
+class TimedOut(Control, Outcome):
+    """A wait or an approval reached its deadline."""
+
+    type: Literal["timed-out"] = "timed-out"
 
 
 class ChildChanged(Control):
@@ -484,6 +540,7 @@ AnyEvent = (
     Started | Resumed | Adopted | Replied | RequestFailed | RequestDropped | CallReturned | CallDoubted | CallSuspended
     | CallWithdrawn | CallGated | CallDispatched | CallRefused | Delivered | SummaryPlanned | Repaired | Stopped
     | CallEdited | NoteReplaced | Moved | Stayed | ExitGated | Announced | ExitDecided
+    | CallWaited | WaitedLate | Answered | AnswerPassed | TimedOut
     | Approved | Denied | Resolved | RetryAllowed | EndedLate | ChildChanged
     | PauseRequested | CancelRequested | LimitsChanged | Requeued | Noted | Loaded | Forked
 )  # fmt: skip

@@ -13,7 +13,7 @@ from .call import Call
 from .errors import IllegalTransition
 from .fold_calls import find_call, move_calls
 from .fold_replies import replace_history
-from .parts import Course, EarlierCalls, Origin, Progress, Queued, Steering, Window
+from .parts import Course, EarlierCalls, Inbox, Origin, Progress, Queued, Steering, Window
 from .ruling import RowTaken
 from .run import Run
 from .run_state import RunState
@@ -48,6 +48,10 @@ def begin(event: ev.Event) -> Run[Any]:
         raise IllegalTransition(f"a journal begins with 'started', not '{event.type}'")
     inherited = event.unsettled_keys or {}
     table = event.setup.phase_table
+    earlier = event.history or []
+    origin = Origin(event.nonce, bool(event.has_deps))
+    origin.data_digest = keys.digest(event.data) if event.data else None
+    origin.history_digest = keys.digest(earlier) if earlier else None
     return Run(
         id=event.run_id,
         agent=event.agent,
@@ -57,11 +61,14 @@ def begin(event: ev.Event) -> Run[Any]:
         limits=event.limits,
         setup=event.setup,
         prompt=event.prompt,
-        messages=[history.user(event.prompt)],
+        messages=[*earlier, history.user(event.prompt)],
+        # After a history, the prompt is a follow-up like any other.
+        inbox=Inbox(opening=earlier[0]["content"], quotes=[event.prompt]) if earlier else Inbox(),
         phase=table.start if table else None,
         data=event.data or {},
+        tags=event.tags or {},
         course=Course(is_announced=table is None),
-        origin=Origin(event.nonce, bool(event.has_deps), data_digest=keys.digest(event.data) if event.data else None),
+        origin=origin,
         progress=Progress(clock=event.at),
         steering=Steering(submitted=bool(event.submitted)),
         window=Window(event.window),
@@ -163,6 +170,7 @@ def _resumed(run: RunState, event: ev.Resumed) -> None:
     run.progress.clock = event.at
     run.steering.requeued = False
     run.steering.held = False
+    run.steering.is_idle_copy = False
     run.origin.has_deps |= bool(event.has_deps)
     run.tries.crashes = event.crashes or 0
     if event.window:
@@ -176,6 +184,7 @@ def _resumed(run: RunState, event: ev.Resumed) -> None:
         run.inbox.receive(event.message, run.progress.seq)
         run.inbox.follow_up = event.message
         run.inbox.follow_up_seq = run.progress.seq
+    if event.message is not None or event.begins_turn:
         _begin_turn(run)
     if event.last_answer is False:
         run.inbox.queued = [message for message in run.inbox.queued if message.from_user]

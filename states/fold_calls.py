@@ -40,6 +40,8 @@ def move_calls(run: RunState, event: ev.Event) -> None:
             _move_with_run(run, call, row, event)
         if row.dest != "suspended":
             call.child_pending = ()
+        if row.dest not in ("gated", "waiting"):
+            call.deadline = None
         if (row.dest == "done") != (call.result is not None):
             raise IllegalTransition(f"'{event.type}' cannot leave a call {row.dest}")
     # The last calls are the likeliest to be open still.
@@ -57,6 +59,8 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
             call.child_changed = False
         case ev.CallGated():
             call.is_hooked = bool(event.hooked)
+            call.approval_timeout = event.timeout
+            call.deadline = deadline_after(event, event.timeout)
         case ev.CallEdited():
             call.input = event.input
             call.edit_notice = row.words
@@ -73,6 +77,12 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
             _count_repeat(run, call, event.error, event.ruling.repeat_memory)
             if call.doubt and run.phase and run.saved_phase.may_end_with(call.name):
                 run.course.held_at = run.steps
+        case ev.BeginsWait():
+            call.wait = event.terms
+            call.deadline = deadline_after(event, event.terms.timeout)
+            run.tries.crashes = 0
+        case ev.Answered() if row.dest == "answered":
+            call.answer = event.original or event.content
         case ev.CallDoubted():
             call.doubt = event.doubt
             call.detail = event.error
@@ -92,12 +102,19 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
                 call.is_hooks_edit = False
         case ev.Denied():
             _close(call, row, row.words or "", is_error=True)
+        case ev.Answered() | ev.AnswerPassed() | ev.TimedOut():
+            _close(call, row, event.content, event.is_error)
+            _count_repeat(run, call, event.content if event.is_error else None, event.ruling.repeat_memory)
         case ev.Resolved() | ev.EndedLate():
             _close(call, row, event.content, event.is_error)
         case ev.RetryAllowed():
             call.retry_id = event.next_id
-    if isinstance(event, ev.Outcome) and event.changes:
+    if isinstance(event, ev.Outcome | ev.BeginsWait) and event.changes:
         run.data = data.changed(run.data, event.changes)
+
+
+def deadline_after(event: ev.Event, timeout: float | None) -> float | None:
+    return None if timeout is None else event.at + timeout
 
 
 def _move_with_run(run: RunState, call: Call, row: CallRowTaken, event: ev.Event) -> None:
@@ -105,6 +122,8 @@ def _move_with_run(run: RunState, call: Call, row: CallRowTaken, event: ev.Event
         call.doubt = (call.doubt or "copied") if isinstance(event, ev.Copied) else "crash"
         call.detail = row.words
         call.child = None
+    elif row.dest == "gated":
+        call.deadline = call.deadline or deadline_after(event, call.approval_timeout)
     elif row.dest == "done" and isinstance(event, ev.Forked):
         _close(call, row, (event.results or {})[row.position], is_error=False)
     elif row.dest == "done":

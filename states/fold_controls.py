@@ -2,7 +2,7 @@
 
 from . import events as ev
 from . import history
-from .fold_calls import revoke_approval
+from .fold_calls import deadline_after, revoke_approval
 from .run_state import RunState
 from .table import PAUSED, WORKING
 
@@ -31,6 +31,7 @@ def limits_changed(run: RunState, event: ev.LimitsChanged) -> None:
 def requeued(run: RunState, event: ev.Requeued) -> None:
     run.steering.submitted = True
     run.steering.requeued = True
+    run.steering.is_idle_copy = False
     run.steering.held = False
 
 
@@ -48,12 +49,15 @@ def _copied(run: RunState, event: ev.Copied) -> None:
     # New keys: the original's later calls may be different ones at the same steps.
     run.origin.nonce = event.nonce
     # Neither a worker nor `resume --all` takes a copy up.
+    run.steering.is_idle_copy = True
     run.steering.submitted = False
     run.steering.requeued = False
     if (leaving := run.course.leaving) and leaving.status == "approved":
         leaving.status = "gated"
+        leaving.deadline = deadline_after(event, leaving.approval_timeout)
     for row in event.ruling.call_rows:
         if row.trigger == "copy":
+            run.calls[row.position].is_copied = True
             revoke_approval(run.calls[row.position])
 
 

@@ -3,6 +3,7 @@
 from . import events as ev
 from . import history
 from .errors import IllegalTransition
+from .fold_calls import deadline_after
 from .parts import Leaving
 from .phase_table import MOVE_TO
 from .run_state import RunState
@@ -54,10 +55,14 @@ def exit_gated(run: RunState, event: ev.ExitGated) -> None:
     leaving = _leaving(run, event)
     leaving.to = event.to
     leaving.status = "gated"
+    leaving.approval_timeout = event.timeout
+    leaving.deadline = deadline_after(event, event.timeout)
 
 
 def exit_decided(run: RunState, event: ev.ExitDecided) -> None:
-    _leaving(run, event).status = "approved"
+    leaving = _leaving(run, event)
+    leaving.status = "approved"
+    leaving.deadline = None
     if not event.approved:
         run.course.leaving = None
         run.course.held_at = run.steps

@@ -97,6 +97,7 @@ def request_failed(run: RunState, event: ev.RequestFailed) -> None:
 
 def request_dropped(run: RunState, event: ev.RequestDropped) -> None:
     add_spent(run, event.spent)
+    run.text = event.text or run.text
 
 
 def repaired(run: RunState, event: ev.Repaired) -> None:

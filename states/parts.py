@@ -21,6 +21,8 @@ class Origin:
     """It was loaded from a redacted export."""
     data_digest: str | None = None
     """Of the data that it was started with."""
+    history_digest: str | None = None
+    """And of the history."""
 
 
 @dataclass(slots=True)
@@ -45,6 +47,8 @@ class Steering:
     """A worker is to try it again, whatever stopped it."""
     held: bool = False
     """A pause met it at rest, so no worker is to take it up."""
+    is_idle_copy: bool = False
+    """It is a fork or a load that nobody has resumed yet, so no worker is to take it up either."""
     pause_requested: bool = False
     cancel_requested: bool = False
 
@@ -72,7 +76,7 @@ class Inbox:
     """The message of the latest resume, until it has been answered."""
     follow_up_seq: int = 0
     opening: Content | None = None
-    """The prompt as a repair has left it, which a compacted history then opens with."""
+    """What a compacted history opens with, if that is not the prompt: an earlier message, or a repaired one."""
     quotes: list[Content] = field(default_factory=list)
     """Messages that the model has read. A compacted history repeats them word for word."""
 
@@ -125,6 +129,9 @@ class Leaving:
     to: str | None = None
     """Where the model asked to go, or the exit that needs approval."""
     status: Literal["undecided", "gated", "approved"] = "undecided"
+    approval_timeout: float | None = None
+    deadline: float | None = None
+    """While it is gated: the Unix time at which it times out."""
 
 
 @dataclass(slots=True)

@@ -58,7 +58,8 @@ def leaving_call(run: RunState, event: ev.Event, ruling: Ruling) -> int | None:
     if run.phase is None or run.phase_just_left or run.course.leaving:
         return None
     has_succeeded = isinstance(event, ev.Outcome) and event.has_succeeded
-    closed = [row.position for row in ruling.call_rows if has_succeeded or row.trigger == "replace"]
+    done = [row for row in ruling.call_rows if row.dest == "done"]
+    closed = [row.position for row in done if has_succeeded or row.trigger == "replace"]
     return min((position for position in closed if may_take_exit(run, run.calls[position])), default=None)
 
 

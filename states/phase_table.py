@@ -23,6 +23,7 @@ class SavedExit:
     """The tool whose success takes it. Without one, the model asks for it with `move_to`."""
     guarded: UnlessEmpty[bool] = False
     approval: UnlessEmpty[bool] = False
+    approval_timeout: Maybe[float] = None
 
     @property
     def trigger(self) -> str:

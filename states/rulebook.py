@@ -61,13 +61,19 @@ class Words:
     broke_protocol: str
     asked_for: str
     request_id: str
-    # Format 1 had no phases and no hooks.
+    # Format 1 had no phases, hooks or waits.
     edited_by_hook: str = ""
     blocked_answer: str = ""
     early_answer: str = ""
     exit_denied: str = ""
     blocked: str = ""
     answered_early: str = ""
+    was_waiting: str = ""
+    was_answered: str = ""
+    slept: str = ""
+    wait_timed_out: str = ""
+    approval_timed_out: str = ""
+    exit_timed_out: str = ""
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,12 @@ RULEBOOK = Rulebook(
         exit_denied="A person denied the move to the phase {to!r}.",
         blocked="a hook blocked the answer: {why}",
         answered_early="the model answered in the phase {phase!r}, which is not final",
+        was_waiting="This call ran, and was still waiting for its result",
+        was_answered="This call ran and its result had come, but had yet to be checked and cannot be shown",
+        slept="The time has passed.",
+        wait_timed_out="This call ran, but its result did not come within {seconds:,.10g} seconds.",
+        approval_timed_out="Nobody approved this call in time, so it was denied.",
+        exit_timed_out="Nobody approved the move to the phase {to!r} in time, so it was denied.",
     ),
     needs_message=lambda run: needs(run) == "message",
 )

@@ -47,6 +47,8 @@ def rule(book: Rulebook, run: RunState, event: ev.Event) -> Ruling:
             ruling.words = book.words.summary_request
         case ev.Announced():
             ruling.words = phase_rules.notice(run)
+        case ev.ExitDecided(timed_out=True):
+            ruling.words = book.words.exit_timed_out.format(to=event.to)
         case ev.ExitDecided(approved=False):
             ruling.words = " ".join(filter(None, (book.words.exit_denied.format(to=event.to), event.why)))
         case ev.Copied():
@@ -157,5 +159,6 @@ def _copied(book: Rulebook, run: RunState, event: ev.Copied, ruling: Ruling) -> 
     reasons = ["approval" if status == "gated" else status for status in statuses.values()]
     reasons += [inner.reason for call in run.calls if call.position not in statuses for inner in call.child_pending]
     reasons += ["approval"] if run.course.leaving and run.course.leaving.status != "undecided" else []
-    ruling.row = _row(book, run, "pause", reason=waiting_reason(reasons) or "requested")
+    reason = waiting_reason(reason for reason in reasons if reason != "waiting")
+    ruling.row = _row(book, run, "pause", reason=reason or "requested")
     ruling.detail = book.words.copied.format(how=event.type)

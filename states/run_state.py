@@ -95,6 +95,7 @@ class RunState(BaseModel):
     """The live context, as wire JSON."""
     data: Json = {}
     """The run's own mapping, which the model does not see."""
+    tags: dict[str, str] = {}
 
     # The loop's own bookkeeping.
     calls: list[Call] = []
@@ -154,15 +155,13 @@ class RunState(BaseModel):
 
     @property
     def pending(self) -> list[Pending]:
-        """The calls that wait for a person, those of sub-agents included. An exit waits as a call to `move_to`."""
+        """The calls that wait for a person, a signal or a time, in sub-agents too. An exit waits as a `move_to`."""
         found = []
         if (leaving := self.course.leaving) and leaving.status == "gated":
-            found.append(Pending(leaving.id, MOVE_TO, {"phase": leaving.to}, "approval"))
+            found.append(Pending(leaving.id, MOVE_TO, {"phase": leaving.to}, "approval", deadline=leaving.deadline))
         for call in self.calls:
-            if call.status == "gated":
-                found.append(Pending(call.pending_id, call.name, call.input, "approval"))
-            elif call.status == "in-doubt":
-                found.append(Pending(call.pending_id, call.name, call.input, "in-doubt"))
+            if pending := call.pending:
+                found.append(pending)
             found += [replace(inner, id=f"{call.id}/{inner.id}") for inner in call.child_pending]
         notes = self.unread if found else ()
         return [replace(pending, notes=(*notes, *pending.notes)) for pending in found]

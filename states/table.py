@@ -32,7 +32,7 @@ class State(StrEnum):
 AWAITING, DISPATCHING, PAUSED, FINISHED, CAPPED, FAILED = State
 WORKING = (AWAITING, DISPATCHING)
 
-PauseReason = Literal["approval", "in-doubt", "requested", "crashed"]
+PauseReason = Literal["approval", "in-doubt", "waiting", "requested", "crashed"]
 CapReason = Literal["max-steps", "max-tokens", "max-total-tokens", "max-cost", "max-seconds", "max-repeats", "context"]
 FailReason = Literal["api-error", "refusal", "protocol", "invalid-output", "early-answer", "blocked", "cancelled"]
 Reason = PauseReason | CapReason | FailReason

@@ -32,6 +32,27 @@ class Endless:
     start: str = ""
 
 
+@dataclass
+class Paced:
+    """A step that takes `seconds` over each event, and stops after `holds_after` deltas until it is released."""
+
+    step: object
+    seconds: float = 0
+    holds_after: int | None = None
+    release: threading.Event = field(default_factory=threading.Event)
+
+    def events(self, message):
+        deltas = 0
+        for event in events_of(message):
+            yield event
+            deltas += event["type"] == "content_block_delta"
+            time.sleep(self.seconds)
+            for _ in range(3_000):
+                if deltas != self.holds_after or self.release.wait(0.02):
+                    break
+                yield {"type": "ping"}
+
+
 def events_of(message, piece=7):
     yield {"type": "message_start", "message": message | {"content": [], "stop_reason": None}}
     for index, block in enumerate(message["content"]):
@@ -69,6 +90,11 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Endless):
             self.ping_on(answer.start)
             return
+        if not isinstance(answer, Raw):
+            self.begin_stream()
+            for event in answer:
+                self.wfile.write(sse([event]).body.encode())
+            return
         body = answer.body.encode()
         self.send_response(answer.status)
         for name, value in ({"content-type": answer.content_type, "request-id": "req_fake"} | answer.headers).items():
@@ -78,11 +104,15 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
         self.close_connection = answer.drop
 
-    def ping_on(self, start):
+    def begin_stream(self):
         self.close_connection = True
+        self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+
+    def ping_on(self, start):
         self.server.open_streams.add(self)
         try:
-            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n" + start.encode())
+            self.begin_stream()
+            self.wfile.write(start.encode())
             for _ in range(6_000):
                 self.wfile.write(sse([{"type": "ping"}]).body.encode())
                 time.sleep(0.02)
@@ -132,6 +162,8 @@ class FakeApi(ThreadingHTTPServer):
             step = step(request)
         if isinstance(step, Raw | Endless):
             return step
+        if isinstance(step, Paced):
+            return step.events(play(step.step, request, size))
         played = play(step, request, size)
         if isinstance(played, ScriptedError):
             return Raw(json.dumps(played.body), played.status, headers=played.headers)

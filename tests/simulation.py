@@ -9,7 +9,21 @@ from dataclasses import replace
 
 from helpers import turn
 
-from stateloop import Agent, Blocked, Data, Exit, Hooks, InvalidDecision, Limits, Phase, RunBusy, ToolContext, tool
+from stateloop import (
+    Agent,
+    Blocked,
+    Data,
+    Exit,
+    Hooks,
+    InvalidDecision,
+    Limits,
+    NotStarted,
+    Phase,
+    RunBusy,
+    ToolContext,
+    Wait,
+    tool,
+)
 from stateloop.engine.driver import sync
 from stateloop.engine.driver.session import Session
 from stateloop.engine.driver.start import Order
@@ -18,8 +32,8 @@ from stateloop.states import events
 from stateloop.testing import ScriptedModel, api_error, call, reply, thinking
 from stateloop.testing.crashes import Crashed, DyingStore
 
-TOOLS = ("pay", "pay", "gated", "look", "look", "boom", "alone", "unknown", "misused", "count", "blocked")
-UNSAFE = ("pay", "gated", "boom", "alone")
+TOOLS = ("pay", "pay", "gated", "look", "look", "boom", "alone", "unknown", "misused", "count", "blocked", "wait")
+UNSAFE = ("pay", "gated", "boom", "alone", "wait")
 SECRET = "hush"
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
 
@@ -116,6 +130,16 @@ class Simulation:
             data["counted"].append(tag)
             return act(tag, ctx)
 
+        def wait(tag: str, ctx: ToolContext):
+            act(tag, ctx)
+            return Wait(key=tag)
+
+        def reconcile(tag):
+            process.chance()
+            if not self.effects[tag]:
+                raise NotStarted
+            return Wait(key=tag)
+
         def model(request):
             at = turn(request)
             try:
@@ -137,6 +161,7 @@ class Simulation:
         pay, look = tool(act, name="pay"), tool(act, name="look", idempotent=True)
         tools = [
             tool(count, idempotent=True),
+            tool(wait, reconcile=reconcile),
             tool(act, name="blocked"),
             tool(act, name="boom"),
             tool(act, name="gated", approval=True),
@@ -161,6 +186,10 @@ class Simulation:
 
     def operate(self):
         runs = self.agent.runs
+        # Some signals come before their waits, and each comes again after a crash.
+        for block in (block for step in self.steps for block in step["content"]):
+            if block.get("name") == "wait" and dice(self.seed, block["id"]).random() < 0.5:
+                self.signal(block["id"])
         run = self.drive(prompt="go", data={"counted": []})
         for _ in range(100):
             for pending in run.pending:
@@ -173,7 +202,13 @@ class Simulation:
                 run = self.drive(message="follow-up")
         raise AssertionError(run.explain())
 
+    def signal(self, tag):
+        self.agent.runs.signal(tag, f"did {tag}", signal_id=self.run_id)
+
     def decide(self, runs, run, pending):
+        if pending.reason == "waiting":
+            self.signal(pending.key)
+            return
         tag, rng = pending.id, dice(self.seed, "decide", pending.id)
         if pending.reason == "in-doubt":
             self.doubted = True

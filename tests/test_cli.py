@@ -108,6 +108,7 @@ def test_no_key_is_one_clear_line(monkeypatch, tmp_path):
         (["diagram", "-o", "x.pdf"], 2, "formats"),
     ],
 )
+@pytest.mark.slow
 def test_trouble_is_one_clear_line(api, arguments, code, message):
     write("broken.py", "1 / 0")
     api.script(api_error(404, "model: claude-nope"))
@@ -139,7 +140,7 @@ def test_reading_deciding_and_replaying_never_import_the_sdk(api):
         assert (done.returncode, re.findall(r"\| +(?:anthropic|genai_prices)$", done.stderr, re.M)) == (0, [])
 
 
-@pytest.mark.slow(but="sqlite")
+@pytest.mark.slow
 def test_every_verb_on_one_run(api, store, monkeypatch):
     monkeypatch.setenv("STATELOOP_APP", "app:agent")
     api.always(by_turn(call("echo", text="x" * 150_000) | {"id": "e"}, call("refund", amount=1) | {"id": "c"}, "ok"))
@@ -149,6 +150,7 @@ def test_every_verb_on_one_run(api, store, monkeypatch):
 
     assert data("run", "go", "--id", "r")["pending"] == [
         {"id": "c", "name": "refund", "input": {"amount": 1}, "reason": "approval", "notes": []}
+        | dict.fromkeys(["deadline", "key", "question", "answer_schema", "choices"])
     ]
     shown = cli("show", "r").stdout
     assert all(part in shown for part in ("step 2", "raise ValueError(text)", "stateloop approve r c", "--result e"))

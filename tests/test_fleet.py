@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import by_turn, cli, lines, sized, start, until, write
+from helpers import by_turn, cli, contents, lines, sized, start, until, write
 from servers import Postgres
 from temporalio.client import Client
 
@@ -18,9 +18,10 @@ from stateloop.testing import api_error, call
 pytestmark = pytest.mark.timeout(3000)
 APP = """
     import os, time
-    from stateloop import Agent, ToolContext, tool
-    from stateloop.fleet import worker
-    worker.FIRST_OUTAGE_WAIT = 1
+    from stateloop import Agent, NotStarted, ToolContext, Wait, tool
+    from stateloop.tools import sleep
+    from stateloop.fleet import retries
+    retries.FIRST_OUTAGE_WAIT = 1
 
     def pay(part: int, ctx: ToolContext, seconds: float = 0):
         with open("ledger", "a") as ledger:
@@ -28,7 +29,17 @@ APP = """
         time.sleep(seconds)
         return "PRIVATE result"
 
-    agent = Agent(tools=[pay, tool(pay, name="gated", approval=True)], name="payer")
+    def was_paid(part, ctx):
+        with open("ledger") as ledger:
+            if f"{ctx.run_id}/{part}" not in ledger.read().split():
+                raise NotStarted
+        return "PRIVATE result"
+
+    def confirm(ctx: ToolContext):
+        return Wait(key=ctx.run_id)
+
+    tools = [tool(pay, reconcile=was_paid), tool(pay, name="gated", approval=True), tool(confirm, idempotent=True)]
+    agent = Agent(tools=[*tools, sleep], name="payer")
 """
 
 
@@ -62,7 +73,7 @@ def workers(api, temporal, postgres):
 
 def submitter():
     scope = {}
-    exec(Path("app.py").read_text().replace("worker.FIRST", "FIRST"), scope)
+    exec(Path("app.py").read_text().replace("retries.FIRST", "FIRST"), scope)
     return scope["agent"]
 
 
@@ -99,6 +110,21 @@ def test_each_kind_of_wake_up_and_only_ids_in_temporal(api, store, temporal, wor
     assert any(run_id.encode() in event for event in events)
     assert not any(b"PRIVATE" in event for event in events)
     assert submitter().replay(runs.get(run_id)) == runs.get(run_id)
+
+
+@pytest.mark.slow
+def test_temporal_holds_a_timer_while_no_worker_is_up(api, temporal, workers):
+    api.always(by_turn(call("sleep", seconds=6), "Awake"))
+    runs, run_id, first = Runs(), submitter().submit("go"), workers()
+    deadline = runs.wait(run_id, timeout=120).pending[0].deadline
+    until(lambda: len(histories(temporal)) == 2)
+    first.terminate()
+    first.wait(60)
+    workers()
+    until(lambda: runs.info(run_id).state == "finished", 120)
+    assert runs.get(run_id).updated_at >= deadline
+    started = [history.events[0].workflow_execution_started_event_attributes for history in histories(temporal)]
+    assert [start.workflow_type.name for start in started].count("stateloop-timer") == 1
 
 
 @pytest.mark.slow
@@ -142,8 +168,8 @@ def test_a_run_that_keeps_killing_workers_is_set_aside_and_its_neighbours_are_no
             print("died", file=deaths)
         os.kill(os.getpid(), 9)
 
-    from stateloop.fleet import workflow
-    worker.HEARTBEAT_TIMEOUT = workflow.HEARTBEAT_TIMEOUT = workflow.HEARTBEAT_TIMEOUT / 4
+    from stateloop.fleet import temporal, workflow
+    temporal.HEARTBEAT_TIMEOUT = workflow.HEARTBEAT_TIMEOUT = workflow.HEARTBEAT_TIMEOUT / 4
     agent = Agent(tools=[tool(die, idempotent=True)], name="payer")
     """
     write("app.py", APP + poison)
@@ -166,7 +192,9 @@ def test_a_run_that_keeps_killing_workers_is_set_aside_and_its_neighbours_are_no
 def test_chaos_loses_no_run_and_doubles_no_effect(api, temporal, workers, monkeypatch):
     count, rng = sized(quick=120, full=120, huge=1000), random.Random(1)
     api.keeps_requests = False
-    api.always(by_turn(*[call("pay", part=part, seconds=0.4) for part in range(3)], "ok"))
+    first, second, third = (call("pay", part=part, seconds=0.4) for part in range(3))
+    api.always(by_turn(first, call("sleep", seconds=2), second, call("confirm"), third, "ok"))
+    write("ledger", "")
     with Postgres() as database:
         monkeypatch.setenv("STATELOOP_STORE", database.url() + "?options=-c%20idle_session_timeout%3D4000")
         runs, agent = Runs(), submitter()
@@ -174,7 +202,10 @@ def test_chaos_loses_no_run_and_doubles_no_effect(api, temporal, workers, monkey
         fleet = [workers(concurrency=4) for _ in range(4)]
         faults = ["kill", "freeze", "postgres", "kill", "temporal", "freeze", *["kill", "freeze"] * (count // 200)]
         for number, fault in enumerate(faults, 1):
-            until(lambda number=number: len(lines("ledger")) >= 2.5 * count * number / (len(faults) + 1), 300)
+            # Some come before their waits, some after, and many twice.
+            for run_id in rng.sample(ids, count // 4) if number < len(faults) else ids:
+                runs.signal(run_id, "confirmed")
+            until(lambda number=number: len(lines("ledger")) >= 2.2 * count * number / (len(faults) + 1), 300)
             victim = rng.randrange(4)
             if fault == "kill":
                 fleet[victim].kill()
@@ -187,14 +218,14 @@ def test_chaos_loses_no_run_and_doubles_no_effect(api, temporal, workers, monkey
                 server = database if fault == "postgres" else temporal
                 server.stop()
                 server.start()
-        ended = [runs.wait(run_id, timeout=600) for run_id in ids]
+        until(lambda: not any(info.submitted or info.reason == "waiting" for info in runs.list(limit=count)), 600)
+        ended = [runs.get(run_id) for run_id in ids]
 
     effects, endings = Counter(lines("ledger")), Counter(run.reason or run.state for run in ended)
     print(f"{count} runs, {len(faults)} faults: {dict(endings)}, {len(effects)} effects")
-    assert set(effects.values()) == {1}
-    assert set(endings) <= {"finished", "in-doubt"}
-    assert endings["finished"] > count / 2
-    assert all(f"{run.id}/{part}" in effects for run in ended if run.state == "finished" for part in range(3))
+    assert endings == {"finished": count}
+    assert effects == {f"{run_id}/{part}": 1 for run_id in ids for part in range(3)}
+    assert {contents(run)[3] for run in ended} == {"confirmed"}
 
 
 @pytest.mark.slow

@@ -28,8 +28,11 @@ APP = """
             time.sleep(0.01)
     def transfer(): raise OutcomeUnknown("the bank hung up")
     def echo(text: str): raise ValueError(text)
+    from stateloop import Wait
+    from stateloop.tools import ask_user
+    def count(): return Wait(question="How many?", answer_type=int, key="k", timeout=600)
     clerk = Agent(name="clerk", system="Clerk", tools=[refund])
-    agent = Agent(tools=[refund, wait, transfer, echo, clerk.as_tool()], name="shop")
+    agent = Agent(tools=[refund, wait, transfer, echo, ask_user, count, clerk.as_tool()], name="shop")
 """
 
 
@@ -66,6 +69,22 @@ def page(browser):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+@pytest.mark.slow
+def test_answer_a_choice_and_a_typed_question(api, agent, serve, page):
+    api.script(call("ask_user", question=HOSTILE, choices=["7", HOSTILE]), call("count"), "Thanks")
+    agent.run("go", run_id="r")
+    page.goto(serve("--app", "app.py"))
+    page.get_by_role("link", name="go").click()
+    press(page, HOSTILE)
+    for text, shown in (("many", "does not fit"), ("3", "Thanks")):
+        expect(page.get_by_role("heading", name="It asks")).to_be_visible()
+        page.get_by_label("Your answer").fill(text)
+        press(page, "Answer")
+        expect(page.get_by_text(shown)).to_be_visible()
+    assert [made.content for made in Runs().trace("r").calls] == [HOSTILE, "3"]
+    assert page.evaluate("window.ran") is None
 
 
 @pytest.mark.slow

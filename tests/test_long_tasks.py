@@ -2,6 +2,7 @@ import io
 import itertools
 import json
 import random
+import re
 import time
 import tracemalloc
 
@@ -11,7 +12,7 @@ from PIL import Image
 
 from stateloop import Agent, InvalidInput, Limits, Runs, tool
 from stateloop.engine.model import prices
-from stateloop.engine.store.tables import Filter
+from stateloop.engine.store.listing import Filter, listing
 from stateloop.testing import ScriptedModel, api_error, call, crash_at_every_step, reply, thinking
 
 TASK = "Read every page, and keep the codeword PELICAN."
@@ -289,6 +290,7 @@ def test_a_very_long_run_through_ten_kills(api):
     assert peak < 4_000_000
 
 
+@pytest.mark.slow
 def test_a_tool_that_began_to_fail_yesterday_stands_out(store, monkeypatch):
     now, real, ago = time.time(), time.time, [0.0]
 
@@ -339,15 +341,18 @@ def test_listings_and_statistics_read_only_what_they_show():
             {"state": "paused"},
             {"agent": "a"},
             {"since": 1},
+            {"terms": ["user=1"]},
+            {"terms": ["user=1", "word"], "state": "paused"},
             {"state": "paused", "reason": "approval"},
         ):
-            tables.listing(Filter(**wanted), 50, 0)
+            listing(tables, Filter(**wanted), 50, 0)
         tables.snapshot("r", "whole", None)
         tables.find_message("r", "m")
         tables.measures(1, 2)
+        tables.due_now("a", 1, 50)
         plans = [str(execute(f"EXPLAIN QUERY PLAN {sql}", values).fetchall()) for sql, values in statements]
-    assert len(plans) == 8
-    assert all("USING INDEX" in plan and "TEMP B-TREE" not in plan for plan in plans), plans
+    assert len(plans) == 14
+    assert all(re.search("USING (COVERING )?INDEX", plan) and "TEMP B-TREE" not in plan for plan in plans), plans
 
 
 @pytest.mark.parametrize("content", [False, True])

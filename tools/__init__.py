@@ -2,8 +2,14 @@
 
 from .builtin.calculator import calculator
 from .builtin.files import file_tools
+from .builtin.waits import ask_user, sleep
+from .call_checks import NotStarted
 from .context import Data, ToolContext
 from .definition import OutcomeUnknown, Tool, tool
 from .mcp.tools import mcp_tools
+from .waits import Wait
 
-__all__ = ["Data", "OutcomeUnknown", "Tool", "ToolContext", "calculator", "file_tools", "mcp_tools", "tool"]
+__all__ = [
+    "Data", "NotStarted", "OutcomeUnknown", "Tool", "ToolContext", "Wait",
+    "ask_user", "calculator", "file_tools", "mcp_tools", "sleep", "tool",
+]  # fmt: skip

@@ -1,4 +1,4 @@
-"""A function of the user's that gives a verdict. Approval predicates, guards and hooks are all one of these."""
+"""A function of the user's that gives a verdict. Predicates, guards, hooks and `reconcile` are all one of these."""
 
 import asyncio
 import inspect
@@ -50,15 +50,17 @@ class Check:
         other._kept = context | self._kept
         return other
 
-    async def ask(self, values: Mapping[str, Any], *subject: Any, read: Callable[[Any], T]) -> T:
-        """What `read` makes of its answer. Raises `Blocked`, as a `Broken` if it was not the function's own choice."""
+    async def ask(
+        self, values: Mapping[str, Any], *subject: Any, read: Callable[[Any], T], passes: type[Exception] = Blocked
+    ) -> T:
+        """What `read` makes of its answer. The one error that it may choose `passes`; any other becomes `Broken`."""
         if self._kept:
             values = {**values, "ctx": replace(values["ctx"], **self._kept)}
         given = values if self.takes_any else {name: values.get(name) for name in self.names}
         try:
             async with asyncio.timeout(CHECK_SECONDS):
                 return read(await call_users(partial(self.function, *subject, **given)))
-        except Blocked:
+        except passes:
             raise
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():

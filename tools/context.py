@@ -33,6 +33,8 @@ class ToolContext(Generic[Deps]):
     """What `run` or `resume` was given as `deps`, or else what the agent's `deps` function made. Never saved."""
     phase: str | None = None
     _data: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    tags: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Those that the run was started with."""
 
     @property
     def data(self) -> Mapping[str, Any]:

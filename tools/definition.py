@@ -11,14 +11,14 @@ from typing_extensions import TypeVar
 
 from ..states.errors import InvalidTool
 from . import api_tools, schemas
-from .checks import BadAnswer, Check
+from .call_checks import CallCheck, NotStarted, found_result, yes_or_no
 from .context import Data, ToolContext, filled_with, offered
 from .decoding import decoded
 from .schemas import Json
 from .values import plain
+from .waits import Timeout, seconds_in
 
 DEFAULT_TIMEOUT = 300.0
-ALL_ARGUMENTS = ("args", "arguments", "input")
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 P = ParamSpec("P")
@@ -43,6 +43,10 @@ class Options(TypedDict, total=False):
     """Safe to repeat, so the run carries on by itself after a crash or a timeout."""
     approval: bool | Callable[..., Any]
     """Whether a person must approve each call, or a predicate on its arguments that says so."""
+    approval_timeout: Timeout
+    """Seconds, or a `timedelta`, after which a call that nobody has approved is denied."""
+    reconcile: Callable[..., Any] | None
+    """Asked about a call in doubt. It returns the call's result, or raises `NotStarted` to have it run again."""
     timeout: float | None
     """Seconds to wait for a call. `None` waits for ever."""
     sequential: bool
@@ -67,6 +71,8 @@ class Tool(Generic[P, R]):
         *,
         idempotent: bool = False,
         approval: bool | Callable[..., Any] = False,
+        approval_timeout: Timeout = None,
+        reconcile: Callable[..., Any] | None = None,
         timeout: float | None = DEFAULT_TIMEOUT,
         sequential: bool = False,
         inline: bool = False,
@@ -76,6 +82,7 @@ class Tool(Generic[P, R]):
         self.function = function
         self.idempotent = idempotent
         self.approval = approval
+        self.reconcile = reconcile
         self.timeout = timeout
         self.sequential = sequential
         self.inline = inline
@@ -89,6 +96,9 @@ class Tool(Generic[P, R]):
                 raise ValueError(f"its name must match {NAME.pattern}; give one with `name`")
             if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
                 raise ValueError("its timeout must be a number of seconds above zero, or None")
+            if approval_timeout is not None and not approval:
+                raise ValueError("it has an approval_timeout, but needs no approval; add approval=True")
+            self.approval_timeout = seconds_in("its approval_timeout", approval_timeout)
             if inspect.isasyncgenfunction(function):
                 raise ValueError("it yields its result; return a list instead")
             if inline and self.is_async:
@@ -127,19 +137,12 @@ class Tool(Generic[P, R]):
             names = set(self._validate.names)
         elif not api_tools.is_custom(self.definition):
             names |= {p.name for p in parameters if p.kind is not p.VAR_KEYWORD} - set(self._filled)
-        self.predicate = self._as_predicate(self.approval, names) if callable(self.approval) else None
-
-    def _as_predicate(self, function: Callable[..., Any], names: set[str]) -> Check:
-        asked = [p.name for p in schemas.parameters(function) if p.kind is not p.VAR_KEYWORD]
-        self._predicate_takes_all = bool(asked) and asked[0] in ALL_ARGUMENTS and asked[0] not in names
-        known = {"ctx"} if self._predicate_takes_all else {"ctx", *names}
-        # Even with a default, a misspelt name would make `env == "prod"` false, and open the gate.
-        if not set(asked[self._predicate_takes_all :]) <= known:
-            raise ValueError(
-                f"its approval predicate asks for {sorted(set(asked) - known)}; "
-                f"name some of {sorted(names)} and `ctx`, or take `args` to get the arguments as a dict"
-            )
-        return Check(f"the approval predicate of {self.name}", function, known, self._predicate_takes_all)
+        self.predicate: CallCheck | None = None
+        self.reconciler: CallCheck | None = None
+        if callable(self.approval):
+            self.predicate = CallCheck("approval predicate", self.name, self.approval, names, ["ctx"])
+        if self.reconcile is not None:
+            self.reconciler = CallCheck("reconcile", self.name, self.reconcile, names, ["ctx", *self._filled])
 
     def validate(self, arguments: Any) -> Json:
         """The arguments as the function takes them, in a copy that it may change. Raises if they do not fit."""
@@ -164,7 +167,7 @@ class Tool(Generic[P, R]):
 
     def bind(self, arguments: Json, context: ToolContext[Any], data: Data | None = None) -> Callable[[], Any]:
         """The function with its validated arguments, context and data filled in, ready to call."""
-        by_name = arguments | {name: data if kind is Data else context for name, kind in self._filled.items()}
+        by_name = arguments | self._fillings(context, data)
         in_order = [by_name.pop(name) for name in self._positional if name in by_name]
         function: Callable[..., R] = self.function  # The arguments were checked by schema, not against P.
         return partial(function, *in_order, **by_name)
@@ -173,12 +176,20 @@ class Tool(Generic[P, R]):
         """Whether a person must approve a call with these validated arguments. Raises as `Check.ask` does."""
         if self.predicate is None:
             return bool(self.approval)
-        defaults = {p.name: p.default for p in offered(self.function) if p.default is not p.empty}
-        everything = defaults | arguments
-        values = {"ctx": context} if "ctx" in self.predicate.names else {}
-        if self._predicate_takes_all:
-            return await self.predicate.ask(values, everything, read=_yes_or_no)
-        return await self.predicate.ask(values | everything, read=_yes_or_no)
+        return await self.predicate.ask_about(self._with_defaults(arguments), {"ctx": context}, yes_or_no)
+
+    async def reconciled(self, arguments: Json, context: ToolContext[Any], data: Data | None) -> Any:
+        """The result of a call in doubt. Raises `NotStarted`, or `Broken` if nothing was learned."""
+        if self.reconciler is None:
+            raise InvalidTool(f"{self.name} has no reconcile.")
+        filled = {"ctx": context} | self._fillings(context, data)
+        return await self.reconciler.ask_about(self._with_defaults(arguments), filled, found_result, NotStarted)
+
+    def _fillings(self, context: ToolContext[Any], data: Data | None) -> Json:
+        return {name: data if kind is Data else context for name, kind in self._filled.items()}
+
+    def _with_defaults(self, arguments: Json) -> Json:
+        return {p.name: p.default for p in offered(self.function) if p.default is not p.empty} | arguments
 
     def is_like(self, other: "Tool[..., Any]") -> bool:
         """Whether the two are the same tool, made twice."""
@@ -240,12 +251,6 @@ def tool(function: Any = None, /, *, name: str | None = None, strict: bool = Fal
     except (ValueError, TypeError, PydanticUserError) as error:
         raise InvalidTool(f"Tool {label!r} cannot be used: {str(error).splitlines()[0].rstrip('.')}.") from None
     return Tool(definition, function, _validate=validate, **options)
-
-
-def _yes_or_no(verdict: Any) -> bool:
-    if verdict is None:
-        raise BadAnswer("it returned None, not True or False")
-    return bool(verdict)
 
 
 def _options_of(made: Tool[..., Any]) -> Options:

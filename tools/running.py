@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from ..states.call import WaitTerms
 from ..states.data import Change
 from .content import Content, Room, to_result
 from .definition import ErrorResult, Tool
@@ -19,6 +20,7 @@ from .forks import this_process
 from .loops import current_caller, start_users_task
 from .threads import LastingThread, post, spawn
 from .values import describe_error, well_formed
+from .waits import Wait, terms_of
 
 if sys.platform != "win32":
     import resource
@@ -32,7 +34,7 @@ SIGNAL_SECONDS = 0.25
 class Ending:
     """How an attempt ended, and what the model is to be told."""
 
-    kind: Literal["result", "error", "timeout", "unknown", "interrupted"]
+    kind: Literal["result", "wait", "error", "timeout", "unknown", "interrupted"]
     content: Content
     original: str | None = None
     traceback: str | None = None
@@ -43,10 +45,11 @@ class Ending:
     """It is an error only because the function's value cannot be given."""
     is_replaced: bool = False
     changes: list[Change] | None = None
+    terms: WaitTerms | None = None
 
     @property
     def has_succeeded(self) -> bool:
-        return self.kind == "result" or self.is_withheld
+        return self.kind in ("result", "wait") or self.is_withheld
 
 
 class Terminated(SystemExit):
@@ -55,15 +58,18 @@ class Terminated(SystemExit):
 
 def returned(value: Any, room: Room) -> Ending:
     """The ending of a function that returned `value`."""
+    is_wait = isinstance(value, Wait)
     try:
-        return Ending("result", *to_result(value, room))
+        return Ending("wait", "", terms=terms_of(value)) if is_wait else Ending("result", *to_result(value, room))
     except Exception as error:
-        return unusable(error, room)
+        return unusable(error, room, is_wait)
 
 
-def unusable(error: Exception, room: Room) -> Ending:
-    text = f"The tool ran, so do not repeat it, but its result is unusable. {describe_error(error)}"
-    return Ending("error", *to_result(text, room), _format(error), is_withheld=True)
+def unusable(error: Exception, room: Room, is_wait: bool) -> Ending:
+    """A wait that never began is no success, since what it was to wait for has not happened."""
+    what = "the Wait that it returned" if is_wait else "its result"
+    text = f"The tool ran, so do not repeat it, but {what} is unusable. {describe_error(error)}"
+    return Ending("error", *to_result(text, room), _format(error), is_withheld=not is_wait)
 
 
 def raised(error: BaseException, room: Room, unrelated: BaseException | None = None) -> Ending:
@@ -180,6 +186,11 @@ class Attempt:
     @property
     def has_begun(self) -> bool:
         return self._turn.locked()
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the function has been called, and its ending has yet to be given to `on_end`."""
+        return self.has_begun and not self._over
 
     def limit_to(self, timeout: float | None) -> None:
         self._timer = self._loop.call_later(timeout, self._time_out, timeout) if timeout else None

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -16,6 +16,9 @@ from pydantic_core import to_json
 
 from ..states.errors import SHOWN_PROBLEMS, explain
 from .docstrings import Docstring
+
+if TYPE_CHECKING:
+    from jsonschema import FormatChecker
 
 Json = dict[str, Any]
 DEFINITIONS = ("$defs", "definitions")
@@ -187,7 +190,7 @@ def check_for_api(schema: Any) -> None:
             raise ValueError(f"the parameter name {name!r} must match {PROPERTY_NAME.pattern}")
 
 
-def from_schema(schema: Json) -> Validator:
+def from_schema(schema: Json, formats: "FormatChecker | None" = None) -> Validator:
     """The validator for a JSON schema. References resolve within the schema only; nothing is fetched."""
     import jsonschema
     from referencing import Registry
@@ -197,7 +200,7 @@ def from_schema(schema: Json) -> Validator:
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise ValueError(f"its input_schema is not valid at {error.json_path}: {error.message}") from None
-    checker = kind(schema, registry=Registry())
+    checker = kind(schema, registry=Registry(), format_checker=formats)
 
     def validate(arguments: Any) -> Json:
         problems = [f"{e.json_path}: {e.message[:300]}" for e in checker.iter_errors(arguments)]

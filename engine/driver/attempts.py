@@ -21,35 +21,36 @@ class Place(NamedTuple):
     position: int
     attempt: int
 
-    def event(self, ending: Ending) -> ev.CallReturned | ev.CallDoubted:
+    def event(self, ending: Ending) -> ev.AboutCall:
         if doubt := DOUBTS.get(ending.kind):
-            return ev.CallDoubted(
-                step=self.step,
-                position=self.position,
-                doubt=doubt,
-                error=describe_all(ending.content),
-                seconds=ending.seconds,
-                traceback=ending.traceback,
-            )
-        return ev.CallReturned(**self._outcome(ending))
+            error = describe_all(ending.content)
+            return ev.CallDoubted(**self._about(ending), doubt=doubt, error=error, traceback=ending.traceback)
+        if ending.terms:
+            return ev.CallWaited(**self._about(ending), terms=ending.terms, changes=ending.changes)
+        return ev.CallReturned(**self._about(ending), **outcome_of(ending))
 
-    def late_event(self, ending: Ending) -> ev.EndedLate | None:
+    def late_event(self, ending: Ending, by: str | None = None) -> ev.Control | None:
         """`None` if the ending says nothing of what became of the call."""
-        return None if ending.kind in DOUBTS else ev.EndedLate(attempt=self.attempt, **self._outcome(ending))
+        about: Json = {**self._about(ending), "attempt": self.attempt, "by": by}
+        if ending.terms:
+            return ev.WaitedLate(**about, terms=ending.terms, changes=ending.changes)
+        return None if ending.kind in DOUBTS else ev.EndedLate(**about, **outcome_of(ending))
 
-    def _outcome(self, ending: Ending) -> Json:
-        return {
-            "step": self.step,
-            "position": self.position,
-            "content": ending.content,
-            "is_error": ending.kind == "error" or None,
-            "seconds": round(ending.seconds, 6),
-            "traceback": ending.traceback,
-            "original": ending.original,
-            "replaced": ending.is_replaced or None,
-            "withheld": ending.is_withheld or None,
-            "changes": ending.changes,
-        }
+    def _about(self, ending: Ending) -> Json:
+        return {"step": self.step, "position": self.position, "seconds": round(ending.seconds, 6)}
+
+
+def outcome_of(ending: Ending) -> Json:
+    """The fields of an `Outcome`."""
+    return {
+        "content": ending.content,
+        "is_error": ending.kind == "error" or None,
+        "traceback": ending.traceback,
+        "original": ending.original,
+        "replaced": ending.is_replaced or None,
+        "withheld": ending.is_withheld or None,
+        "changes": ending.changes,
+    }
 
 
 def start_attempt(

@@ -31,7 +31,7 @@ def _why_unusable(config: Config, run: Run[Any], call: Call) -> str | None:
 def check_open_calls(config: Config, run: Run[Any]) -> None:
     """A call is not quietly failed because the code has changed."""
     for call in run.calls:
-        will_run = call.status == "queued" or call.child or was_idempotent(run, call)
+        will_run = call.status == "queued" or call.child or (was_idempotent(run, call) and not call.wait)
         if call.status not in ("done", "gated") and will_run and (problem := _why_unusable(config, run, call)):
             raise ToolMismatch(
                 f"Run {run.id!r} has an open call to {call.name} ({call.id}) that this agent cannot make. {problem} "

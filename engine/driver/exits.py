@@ -103,7 +103,7 @@ def plan_exit(run: Run[Any], leaving: Leaving, verdict: ExitVerdict | None) -> e
     if exit is None:
         return ev.Stayed()
     if exit.approval and not is_cleared:
-        return ev.ExitGated(to=exit.to)
+        return ev.ExitGated(to=exit.to, timeout=exit.approval_timeout)
     model = run.setup.model_in(exit.to)
     window = None if model == run.model else prices.window_of(model)
     return ev.Moved(phase=phase, to=exit.to, after=exit.after, window=window)

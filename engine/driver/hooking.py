@@ -24,7 +24,8 @@ MAX_REASON_CHARS = 1_000
 
 def context_for(run: Run[Any], deps: Any, call: Call | Leaving | None = None) -> ToolContext[Any]:
     call_id = call.call_id if isinstance(call, Leaving) else call.id if call else ""
-    return ToolContext(run.id, call_id, call.idempotency_key if call else "", deps, run.phase, run.data)
+    key = call.idempotency_key if call else ""
+    return ToolContext(run.id, call_id, key, deps, run.phase, run.data, dict(run.tags))
 
 
 def reason_of(blocked: Blocked) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -15,15 +16,17 @@ from ...states.usage import Spent, billed_usage, context_tokens, declined_parts,
 from ...tools.values import well_formed
 from ..config import Config
 from ..model import compaction, prices
-from ..model.client import Model, Request
+from ..model.client import Model, OnDelta, Request
 from ..model.compaction import TOKENS_PER_BYTE
 from ..model.errors import MAX_TOKENS_HINT, MENDED_HINT, ApiError
 from ..model.repairs import plan_citations, plan_repair
 from ..model.request import RequestBuilder
 from ..redaction import masker
+from ..runs.feeds import Draft, Feed
+from ..runs.updates import TextDelta, ThinkingDelta
 from .hooking import answer_in, hooked_reply
+from .listener import Listener
 from .ports import ModelPort
-from .updates import Listener, TextDelta, ThinkingDelta
 
 MAX_ERROR_CHARS = 1_200
 # The API ends a request after an hour, so one that is still open has been lost on the way.
@@ -34,10 +37,20 @@ MIN_PROMPT_SHARE = 0.2
 
 
 class LiveModel(ModelPort):
-    def __init__(self, config: Config, model: Model, listener: Listener | None, deps: Callable[[], Any]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        model: Model,
+        deps: Callable[[], Any],
+        listener: Listener | None,
+        feed: Feed,
+        always_streams: bool,
+    ) -> None:
         self._config = config
         self._model = model
         self._listener = listener
+        self._feed = feed
+        self._always_streams = always_streams or listener is not None
         self._deps = deps
         self._requests = RequestBuilder(config.live_params)
         self._open: Request | None = None
@@ -47,6 +60,14 @@ class LiveModel(ModelPort):
         """On the loop's clock: when the open request ends, whatever the run's limits."""
 
     async def ask(self, run: Run[Any]) -> ev.Event:
+        draft = self._feed.draft = Draft(run.progress.seq)
+        try:
+            return await self._ask(run, partial(self._on_delta, draft))
+        finally:
+            if self._feed.draft is draft:
+                self._feed.draft = None
+
+    async def _ask(self, run: Run[Any], on_delta: OnDelta) -> ev.Event:
         if seconds_left(run, time.time()) <= 0:
             return ev.RequestDropped()
         max_tokens = run.limits.max_tokens
@@ -56,7 +77,7 @@ class LiveModel(ModelPort):
             async with asyncio.timeout(None) as deadline:
                 self._deadline = deadline
                 self.keep_to(run)
-                reply, seconds = await self._send(run)
+                reply, seconds = await self._send(run, on_delta)
         except ApiError as error:
             return self._failure(run, error)
         except TimeoutError:
@@ -69,7 +90,7 @@ class LiveModel(ModelPort):
             self._deadline = None
         reply, replaced, blocked = await hooked_reply(self._config, run, reply, self._deps())
         if self._config.hooks.answer and (answer := answer_in(run, reply)):
-            self._on_delta("text", answer)
+            on_delta("text", answer)
         invalid = None if blocked else await self._config.why_invalid(run, reply)
         self._open = None  # The reply's own event carries its usage.
         cost, savings = prices.price(reply, run.model)
@@ -92,13 +113,13 @@ class LiveModel(ModelPort):
             return plan_citations(run)
         return compaction.plan(self._requests, run, self._model.max_request_bytes)
 
-    async def _send(self, run: Run[Any]) -> tuple[Json, float]:
+    async def _send(self, run: Run[Any], on_delta: OnDelta) -> tuple[Json, float]:
         began = time.perf_counter()
-        listening = self._listener is not None and run.purpose != "summary"
+        listening = (self._always_streams or bool(self._feed.watchers)) and run.purpose != "summary"
         request = self._requests.build(run, listening)
         self._open = request
         # Until a reply is whole, nobody knows whether it is an answer that a hook has to see first.
-        reply = await self._model.send(request, self._on_delta if listening and not self._config.hooks.answer else None)
+        reply = await self._model.send(request, on_delta if listening and not self._config.hooks.answer else None)
         request.so_far = lambda: reply
         return reply, round(time.perf_counter() - began, 6)
 
@@ -109,7 +130,9 @@ class LiveModel(ModelPort):
             self._deadline.reschedule(min(self._latest, now + seconds_left(run, time.time())))
 
     def dropped(self) -> ev.RequestDropped:
-        return ev.RequestDropped(spent=self._unsaved_usage())
+        draft = self._feed.draft
+        self._feed.draft = None
+        return ev.RequestDropped(spent=self._unsaved_usage(), text=(draft.text or None) if draft else None)
 
     def _unsaved_usage(self) -> Spent | None:
         """What the API has reported of a request whose reply will not be saved. It is billed all the same."""
@@ -164,9 +187,12 @@ class LiveModel(ModelPort):
         if error.kind == "too-long" and not error.window:
             error.window = error.tokens * 3 // 4 + 1
 
-    def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
+    def _on_delta(self, draft: Draft, kind: Literal["text", "thinking"], text: str) -> None:
+        delta = TextDelta(well_formed(text)) if kind == "text" else ThinkingDelta(well_formed(text))
+        draft.deltas.append(delta)
+        self._feed.wake()
         if self._listener:
-            self._listener.add(TextDelta(well_formed(text)) if kind == "text" else ThinkingDelta(well_formed(text)))
+            self._listener.add(delta)
 
 
 def _longest_request(run: Run[Any]) -> float:

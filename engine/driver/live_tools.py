@@ -20,9 +20,11 @@ from ..config import Config, SubAgent
 from ..journal.append import amend
 from ..runs.controls import tell_ancestors
 from ..store import Store
-from . import tracing
+from . import strays, tracing
 from .attempts import Place, start_attempt
+from .errands import Errands
 from .ports import Report, ToolPort
+from .questions import Question
 from .review import Review
 from .screening import Screened
 from .subagents import ChildRun, Driver
@@ -35,6 +37,8 @@ class _Running(NamedTuple):
     place: Place
     span: trace.Span | None
     report: Report
+    stray_key: str | None
+    """Its idempotency key, if `reconcile` has to know when the attempt outlasts the driver."""
 
 
 class LiveTools(ToolPort):
@@ -49,6 +53,7 @@ class LiveTools(ToolPort):
         self._timers: list[asyncio.TimerHandle] = []
         self._reviews: set[asyncio.Task[None]] = set()
         self._interrupted = False
+        self._errands = Errands(config, store, lambda: self.deps)
         self.deps: Any = None
         self.is_superseded = False
         """Another driver has the run, and may have begun the same attempts."""
@@ -57,20 +62,26 @@ class LiveTools(ToolPort):
     def has_begun(self) -> bool:
         return any(isinstance(work, ChildRun) or work.has_begun for work, *_ in self._running.values())
 
+    def errand(self, run: Run[Any]) -> Question | None:
+        return self._errands.next(run)
+
     def start(self, run: Run[Any], call: Call, screened: Screened, report: Report) -> None:
         place = Place(run.steps, call.position, call.attempts)
         span = tracing.start_call_span(run, call)
-        review = Review(self._config, run, call, screened, self.deps)
+        review = Review(self._config, run, call, screened.arguments, self.deps)
+        tool = screened.tool
+        stray_key = call.idempotency_key if tool and tool.reconciler else None
         work: Attempt | ChildRun
         with trace.use_span(span) if span else nullcontext():
-            if isinstance(tool := screened.tool, SubAgent):
+            if isinstance(tool, SubAgent):
                 driver = self._driver_for(run, call, tool)
                 work = ChildRun(driver, tool.config.limits, review, place, partial(self._end, place))
             else:
                 save_late = partial(self._save_late, run.id, run.created_at, place)
                 on_end = partial(self._end_attempt, place, review, save_late)
-                work = start_attempt(self._runner, screened, review, on_end, partial(_review_late, review, save_late))
-        self._running[call.position] = _Running(work, place, span, report)
+                on_late = partial(self._end_late, review, save_late, stray_key)
+                work = start_attempt(self._runner, screened, review, on_end, on_late)
+        self._running[call.position] = _Running(work, place, span, report, stray_key)
 
     def stop(self, grace: float | None, interrupted: bool) -> None:
         self._interrupted |= interrupted
@@ -94,8 +105,10 @@ class LiveTools(ToolPort):
         self._runner.close()
 
     def _abandon_attempts(self) -> None:
-        for work, place, *_ in list(self._running.values()):
+        for work, place, _, _, stray_key in list(self._running.values()):
             if isinstance(work, Attempt):
+                if stray_key and work.is_under_way:
+                    strays.begin(self._store, stray_key)
                 work.abandon()
                 self._end(place, None)
 
@@ -125,6 +138,13 @@ class LiveTools(ToolPort):
         tracing.end_call_span(running.span, item if isinstance(item, ev.Event) else None)
         running.report(item)
 
+    def _end_late(self, review: Review, save: Callable[[Ending], None], stray_key: str | None, ending: Ending) -> None:
+        try:
+            save(Caller().call(review.of(ending)) if review.is_needed else ending)
+        finally:
+            if stray_key:
+                strays.end(self._store, stray_key)
+
     def _save_late(self, run_id: str, created_at: float, place: Place, ending: Ending) -> None:
         """Called in a thread, perhaps long after the driver has gone."""
         late = place.late_event(self._in_view_of_signals(ending))
@@ -136,7 +156,7 @@ class LiveTools(ToolPort):
             return [late] if now.created_at == created_at else []
 
         try:
-            tell_ancestors(self._store, amend(self._store, run_id, choose))
+            amend(self._store, run_id, choose, partial(tell_ancestors, self._store))
         except StateloopError:
             log.exception("A late result of run %s could not be saved", run_id)
 
@@ -145,7 +165,3 @@ class LiveTools(ToolPort):
         if self._interrupted and ending.kind in ("error", "unknown") and not ending.is_withheld:
             ending.kind = "interrupted"
         return ending
-
-
-def _review_late(review: Review, save: Callable[[Ending], None], ending: Ending) -> None:
-    save(Caller().call(review.of(ending)) if review.is_needed else ending)

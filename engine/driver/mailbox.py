@@ -25,9 +25,12 @@ class Mailbox:
         """Have the driver look at its run again, although nothing has happened to record."""
         self._woken.set()
 
-    async def take(self) -> list[ev.Event]:
-        """Wait to be woken. Raises any error that has been put here."""
+    async def take(self, seconds: float | None = None) -> list[ev.Event]:
+        """Wait to be woken, or for `seconds`. Raises any error that has been put here."""
+        alarm = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.wake)
         await self._woken.wait()
+        if alarm:
+            alarm.cancel()
         self._woken.clear()
         items = self._items
         self._items = []

@@ -14,6 +14,7 @@ from ...states.run import Run
 from ...states.table import AWAITING
 from ..config import Config, SubAgent
 from ..journal.append import requested_stop
+from .attempts import outcome_of
 from .exits import needs_verdict, plan_exit
 from .ports import ModelPort
 from .questions import Answers, Question
@@ -21,6 +22,7 @@ from .recovery import set_aside
 from .screening import MAX_REFUSAL_CHARS, Screened, is_cleared
 
 MAX_PARALLEL_CALLS = 32
+WHY_PAUSED = {"approval": "waiting for approval of", "in-doubt": "the outcome is unknown of", "waiting": "waiting in"}
 
 
 class Planner:
@@ -40,7 +42,8 @@ class Planner:
         if run.state == AWAITING:
             plan = self._before_request(run)
             return [plan] if plan else []
-        return [plan for call in self._in_turn(run) if (plan := self._before_start(run, call))] or self._dispatch(run)
+        plans = [plan for call in self._in_turn(run) if (plan := self._before_start(run, call))]
+        return plans or self._dispatch(run)
 
     def screened(self, run: Run[Any], call: Call) -> Screened:
         return self._answers.screened(run, call)
@@ -54,6 +57,8 @@ class Planner:
         elif run.calls:
             ready = (call for call in self._in_turn(run) if self._is_ready(run, call))
             found = [answers.about_call(run, call) for call in ready if not answers.screened(run, call).is_judged]
+            answered = (call for call in run.calls if call.status == "answered")
+            found += [answers.about_answer(run, call) for call in answered if not answers.passed(run, call)]
         else:
             notes = [message for message in run.inbox.queued if message.note and message.note not in answers.notes]
             found = [answers.about_note(run, note) for note in notes] if self._config.hooks.message else []
@@ -104,7 +109,9 @@ class Planner:
         return call.status == "queued"
 
     def _before_start(self, run: Run[Any], call: Call) -> ev.Plan | None:
-        """Refuse a call that cannot run, edit one for a hook, and gate one that needs a person."""
+        """Refuse a call that cannot run, edit one for a hook, gate one that needs a person, and pass on an answer."""
+        if call.status == "answered" and (passed := self._answers.passed(run, call)):
+            return ev.AnswerPassed(step=run.steps, position=call.position, **outcome_of(passed))
         may_have_run = RULEBOOK.words.may_have_run
         error = None
         is_barred = False
@@ -121,6 +128,7 @@ class Planner:
                     position=call.position,
                     error=screened.predicate_error,
                     hooked=bool(self._config.hooks.call) or None,
+                    timeout=screened.approval_timeout,
                 )
         elif call.status == "gated" and call.name not in self._config.offered(run.setup):
             error = self.screened(run, call).problem  # The run has adopted a set-up without it.
@@ -160,9 +168,8 @@ def _stop(run: Run[Any]) -> ev.Stopped:
     """For a run with open calls, none of which can run."""
     if reason := waiting_reason(call.reason for call in run.pending):
         names = ", ".join(call.name for call in run.pending if call.reason == reason)
-        what = "waiting for approval of" if reason == "approval" else "the outcome is unknown of"
         below = [f" ({call.detail})" for call in run.calls if call.child_pending and call.child_reason == "in-doubt"]
-        return ev.Stopped(reason=reason, detail=f"{what} {names}{''.join(below)}"[:MAX_REFUSAL_CHARS])
+        return ev.Stopped(reason=reason, detail=f"{WHY_PAUSED[reason]} {names}{''.join(below)}"[:MAX_REFUSAL_CHARS])
     for call in run.calls:
         if call.status == "suspended":
             has_failed = call.child_reason == "api-error"

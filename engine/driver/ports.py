@@ -7,6 +7,7 @@ from typing import Any
 from ...states import events as ev
 from ...states.call import Call
 from ...states.run import Run
+from .questions import Question
 from .screening import Screened
 
 Report = Callable[[ev.Event | BaseException | None], None]
@@ -38,6 +39,10 @@ class ToolPort(ABC):
     @abstractmethod
     def start(self, run: Run[Any], call: Call, screened: Screened, report: Report) -> None:
         """Begin a call that has been saved as started."""
+
+    def errand(self, run: Run[Any]) -> Question | None:
+        """What has to be looked up outside before anything is planned. It appends what it finds to the journal."""
+        return None
 
     @property
     def has_begun(self) -> bool:

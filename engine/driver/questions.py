@@ -8,9 +8,12 @@ from ...states.call import Call
 from ...states.history import Content
 from ...states.parts import Leaving, Queued
 from ...states.run import Run
+from ...tools.running import Ending, returned
+from ...tools.threads import in_thread
 from ..config import Config
 from .exits import ExitVerdict, judge_exit
 from .hooking import context_for, hooked_note
+from .review import Review
 from .screening import Screened, judge, screen
 
 Question = Callable[[], Awaitable[None]]
@@ -34,6 +37,8 @@ class Answers:
         self._exit: tuple[str, ExitVerdict] | None = None
         self.notes: dict[int | None, Content] = {}
         """Unread messages as the hooks left them, by the numbers of their events."""
+        self._passed: dict[tuple[int, int], Ending] = {}
+        """The answers to waits as the hooks left them, by step and position."""
 
     def screened(self, run: Run[Any], call: Call) -> Screened:
         if run.calls is not self._calls or run.phase_just_left != self._phase_left:
@@ -47,6 +52,21 @@ class Answers:
 
     def exit(self, leaving: Leaving) -> ExitVerdict | None:
         return self._exit[1] if self._exit and self._exit[0] == leaving.id else None
+
+    def passed(self, run: Run[Any], call: Call) -> Ending | None:
+        return self._passed.get((run.steps, call.position))
+
+    def about_answer(self, run: Run[Any], call: Call) -> Question:
+        step = run.steps
+
+        async def ask() -> None:
+            screened = await in_thread(screen, self._config, run, call, True)
+            review = Review(self._config, run, call, screened.arguments, self._deps())
+            ending = await review.of(returned(call.answer, review.room))
+            self._passed = {place: kept for place, kept in self._passed.items() if place[0] == step}
+            self._passed[step, call.position] = ending
+
+        return ask
 
     def about_call(self, run: Run[Any], call: Call) -> Question:
         return partial(judge, self._config, run, call, self.screened(run, call), context_for(run, self._deps(), call))

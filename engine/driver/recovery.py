@@ -17,7 +17,7 @@ def set_aside(run: RunState) -> ev.Stopped | None:
         return None
     during = ", ".join(call.name for call in run.calls if call.status == "in-doubt")
     detail = f"it is set aside, since its process died {run.tries.crashes} times in a row"
-    reason = waiting_reason(call.reason for call in run.pending) or "crashed"
+    reason = waiting_reason(call.reason for call in run.pending if call.reason != "waiting") or "crashed"
     return ev.Stopped(reason=reason, detail=detail + (during and f" during {during}"[:500]))
 
 

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from ...states import events as ev
 from ...states.errors import InvalidInput
-from ...states.readiness import is_due, is_outage, needs
+from ...states.readiness import has_new_turn, is_due, is_outage, needs
 from ...states.run import Run
-from ...states.table import CAPPED
+from ...states.table import CAPPED, PAUSED
 from ..config import Config
 from ..model import prices
 from . import follow_ups
@@ -44,6 +44,7 @@ def resuming_events(config: Config, order: Order, run: Run[Any], findings: Findi
         message_id=order.message_id if message else None,
         replaced=(message is not None and order.is_replaced) or None,
         aside=(message is not None and not follow_ups.is_scripted(run)) or None,
+        begins_turn=has_new_turn(run) or None,
         last_answer=None if is_repeat else _last_answer(order, run),
         has_deps=(has_deps(config, order) and not run.origin.has_deps) or None,
         window=(adopted.window if adopted else prices.window_of(run.model)) if run.reason == "context" else None,
@@ -54,6 +55,7 @@ def resuming_events(config: Config, order: Order, run: Run[Any], findings: Findi
     if not order.adopt:
         check_open_calls(config, run)
     is_asked = adopted or message or resumed.last_answer or order.unattended
+    is_asked = is_asked or (run.steering.is_idle_copy and run.state == PAUSED)
     if not is_asked and _would_only_stop_again(run, same_limits):
         return []
     check_deps(config, order, run)
@@ -65,9 +67,10 @@ def resuming_events(config: Config, order: Order, run: Run[Any], findings: Findi
 def _would_only_stop_again(run: Run[Any], same_limits: bool) -> bool:
     """A doubt or a sub-agent's wait is worth another look, which today's code or the child's journal may settle."""
     need = needs(run)
-    has_own_gate = run.course.leaving is not None or any(call.status == "gated" for call in run.calls)
-    is_gated = need == "decision" and run.reason == "approval" and has_own_gate
-    return need == "message" or (same_limits and (is_gated or need == "higher-limit"))
+    statuses = {call.status for call in run.calls}
+    is_gated = run.reason == "approval" and (run.course.leaving is not None or "gated" in statuses)
+    is_held = is_gated or (run.reason == "waiting" and "suspended" not in statuses)
+    return need == "message" or (same_limits and ((need == "decision" and is_held) or need == "higher-limit"))
 
 
 def _last_answer(order: Order, run: Run[Any]) -> bool | None:

@@ -6,7 +6,7 @@ from typing import Any
 from ...states.call import Call
 from ...states.data import changes_between
 from ...states.errors import Blocked, InvalidInput
-from ...states.history import Content
+from ...states.history import Content, Json
 from ...states.run import Run
 from ...tools.content import MAX_ORIGINAL_CHARS, to_result
 from ...tools.context import Data
@@ -16,19 +16,19 @@ from ..config import Config
 from ..hooks import content_through
 from ..inputs import checked_data, room_for
 from .hooking import as_asked, context_for, reason_of
-from .screening import Screened
 
 
 class Review:
     """For one attempt. It takes what it needs of the run at once, since a late result finds the run changed."""
 
-    def __init__(self, config: Config, run: Run[Any], call: Call, screened: Screened, deps: Any) -> None:
+    def __init__(self, config: Config, run: Run[Any], call: Call, arguments: Json | None, deps: Any) -> None:
         self._hooks = config.hooks.result
         self._room = room_for(run, call.position, len(run.calls))
         self._before = run.data
-        self._call = as_asked(call, screened.arguments or {}) if self._hooks else None
+        self._call = as_asked(call, arguments or {}) if self._hooks else None
         self.context = context_for(run, deps, call)
-        self.data = Data(plain(run.data)) if screened.tool and screened.tool.takes_data else None
+        tool = config.tools.get(call.name)
+        self.data = Data(plain(run.data)) if tool and tool.takes_data and not call.wait else None
         """The tool's own copy."""
         self.room = replace(self._room, chars=MAX_ORIGINAL_CHARS) if self._hooks else self._room
         """For the tool's value. Hooks see it before it is cut."""
@@ -42,8 +42,10 @@ class Review:
             try:
                 ending.changes = list(changes_between(self._before, checked_data(self.data))) or None
             except InvalidInput as error:
-                ending = replace(unusable(error, self._room), seconds=ending.seconds)
-        if self._hooks and ending.kind != "timeout":
+                ending = replace(unusable(error, self._room, ending.kind == "wait"), seconds=ending.seconds)
+        if self._hooks and ending.terms:
+            ending.terms = replace(ending.terms, is_hooked=True)
+        elif self._hooks and ending.kind != "timeout":
             await self._hook(ending)
         return ending
 

@@ -37,6 +37,7 @@ class Screened:
     edited: Json | None = None
     """A hook's, in place of those given."""
     gated: bool = False
+    approval_timeout: float | None = None
     predicate_error: str | None = None
     is_judged: bool = True
     """False while the user's code has yet to be asked."""
@@ -58,7 +59,7 @@ def screen(config: Config, run: Run[Any], call: Call, may_block: bool = False) -
         name = f"{toolset}.{call.name}" if toolset else call.name
         usable = ", ".join(name for name in config.tools if name in offered) or "none"
         return Screened(call.input, problem=f"There is no tool named {name[:200]!r}. The tools are: {usable}.")
-    screened = Screened(call.input, tool, gated=bool(tool.approval))
+    screened = Screened(call.input, tool, gated=bool(tool.approval), approval_timeout=tool.approval_timeout)
     if may_block or not tool.has_validators:
         _validate(tool, screened)
     is_guarded = tool is move_to and not screened.problem and has_guards(run, _trigger(call))
@@ -113,6 +114,7 @@ def _trigger(call: Call) -> str:
 def _take_exit(run: Run[Any], call: Call, screened: Screened, held: list[int]) -> None:
     if exit := run.phase_table.choose(run.phase or "", _trigger(call), held):
         screened.gated = exit.approval
+        screened.approval_timeout = exit.approval_timeout
         return
     screened.is_barred = True
     why = "its condition does not hold yet" if has_guards(run, _trigger(call)) else "there is no such way on"

@@ -10,6 +10,7 @@ from ...states import events as ev
 from ...states.call import Call
 from ...states.errors import Blocked, RunBusy, RunNotFound
 from ...states.fold import Moment
+from ...states.readiness import next_deadline
 from ...states.run import Run
 from ...tools.running import Runner
 from ...tools.threads import in_thread
@@ -19,14 +20,17 @@ from ..journal.lease import Lease
 from ..model import prices
 from ..model.client import Model
 from ..observers import tell_observers
-from ..runs import originals
-from ..runs.controls import cancel_children
+from ..runs import originals, waits
+from ..runs.controls import cancel_children, is_past
+from ..runs.feeds import feed_for
+from ..runs.updates import updates_for
 from ..store import Store
 from ..store.writer import LEAVING_POLL_SECONDS
 from . import follow_ups, tracing
 from .deploys import obstacle
 from .follow_ups import Earlier
 from .incoming import hooked_order
+from .listener import Listener
 from .live_model import LiveModel
 from .live_tools import LiveTools
 from .loop import drive
@@ -42,7 +46,6 @@ from .start import (
     first_events,
 )
 from .subagents import allowance, unsettled_keys
-from .updates import Listener, updates_for
 
 CANCEL_GRACE_SECONDS = 1.0
 
@@ -59,6 +62,7 @@ class Session:
         self.is_leaving = False
         """Its caller has gone. Any thread may set this."""
         self._listener: Listener | None = None
+        self._feed = feed_for(store, order.run_id)
         self._scheduler: Scheduler | None = None
         self._tools: LiveTools | None = None
         self._stops: list[tuple[float | None, bool]] = []
@@ -98,8 +102,8 @@ class Session:
     async def run(self) -> Run[Any]:
         """Cancelling this lets the driver save and let go first, so that the run can be resumed at once."""
         driver = asyncio.create_task(self._drive_while_read())
-        if listener := self._listener:
-            driver.add_done_callback(lambda done: listener.close())
+        self._feed.drivers.add(self)
+        driver.add_done_callback(self._on_done)
         try:
             return await asyncio.shield(driver)
         except asyncio.CancelledError:
@@ -112,6 +116,12 @@ class Session:
             finally:
                 self.stop(0)
             raise
+
+    def _on_done(self, driver: object) -> None:
+        self._feed.drivers.discard(self)
+        self._feed.note_change()
+        if self._listener:
+            self._listener.close()
 
     async def stream(self) -> AsyncGenerator[Any, None]:
         listener = await self.listen()
@@ -157,7 +167,7 @@ class Session:
                 raise Blocked("it was interrupted before the message hook had answered")
             self.order = self._hooking.result()
         tools = self._tools = LiveTools(config, self.store, self._runner, self._session_for)
-        model = LiveModel(config, self._client, self._listener, lambda: tools.deps)
+        model = LiveModel(config, self._client, lambda: tools.deps, self._listener, self._feed, order.streams)
         planner = Planner(config, model, lambda: tools.deps)
         scheduler = self._scheduler = Scheduler(planner, model, tools, self._listener)
         for stop in self._stops:
@@ -215,6 +225,10 @@ class Session:
             await self._read(lease)
             run = lease.run
             check_same_run(config, order, run)
+            if is_past(next_deadline(run)):
+                await in_thread(waits.catch_up, self.store, run.id)
+                await self._read(lease)
+                run = lease.run
             earlier = None
             if order.message is not None:
                 earlier = await in_thread(follow_ups.find_earlier, self.store, run, order.message, order.message_id)
@@ -252,6 +266,7 @@ class Session:
             self._last_try.close()
         tell_observers(self._config, moment)
         tracing.log_call(self.order.run_id, moment)
+        self._feed.note_change()
         if self._listener:
             for update in updates_for(moment):
                 self._listener.add(update)
@@ -263,6 +278,7 @@ class Session:
             limits=allowance(run, call, tool.config.limits),
             adopt=self.order.adopt,
             deps=None if tool.config.deps else self._deps,
+            tags=run.tags,
             parent=run.id,
             inherited_keys=dict(run.earlier.unsettled_keys),
             recovery=self._last_try.turns_for_child(),

@@ -36,6 +36,8 @@ class Order:
     last_answer: bool = False
     deps: Any = None
     data: Json | None = None
+    tags: dict[str, str] | None = None
+    history: list[Json] | None = None
     is_replaced: bool = False
     """A hook has changed its prompt or its message."""
     parent: str | None = None
@@ -43,6 +45,8 @@ class Order:
     """No person asked for this resume, so it must not undo a pause or repeat a failure."""
     after_outage: bool = False
     """It may try a run that failed on an outage of the API."""
+    streams: bool = False
+    """Every reply is streamed, since a watcher may join in the middle of one."""
     recovery: asyncio.Lock | None = None
     """Given where runs are recovered in bulk, which counts their crashes. Last tries take turns on it."""
     inherited_keys: dict[str, str] = field(default_factory=dict)
@@ -62,7 +66,9 @@ def first_events(config: Config, order: Order, submitted: bool = False) -> list[
         setup=config.setup,
         prompt=order.prompt or "",
         replaced=order.is_replaced or None,
+        history=order.history or None,
         data=order.data or None,
+        tags=order.tags or None,
         has_deps=(has_deps(config, order) and not submitted) or None,
         unsettled_keys=order.inherited_keys or None,
     )
@@ -95,8 +101,13 @@ def check_priced(config: Config, setup: Setup, max_cost: float | None) -> None:
 def check_same_run(config: Config, order: Order, run: Run[Any]) -> None:
     if order.prompt is not None and (order.prompt, order.parent) != (run.prompt, run.parent):
         raise RunExists(f"Run {run.id!r} was started with another prompt. Use a new id, or resume it with a message.")
-    if order.data is not None and keys.digest(order.data) != (run.origin.data_digest or keys.digest({})):
-        raise RunExists(f"Run {run.id!r} was started with other data. Use a new id, or resume it.")
+    for what, given, saved in (
+        ("other data", order.data, run.origin.data_digest),
+        ("another history", order.history, run.origin.history_digest),
+        ("other tags", order.tags, keys.digest(run.tags) if run.tags else None),
+    ):
+        if given is not None and (keys.digest(given) if given else None) != saved:
+            raise RunExists(f"Run {run.id!r} was started with {what}. Use a new id, or resume it.")
     if run.agent != config.name:
         raise AgentMismatch(
             f"Run {run.id!r} belongs to the agent named {run.agent!r}, and this one is named {config.name!r}. "

@@ -16,7 +16,7 @@ from ...states.history import describe_all
 from ...states.run import Run
 from ...states.table import FAILED
 from ...tools.values import inert
-from .updates import call_ended
+from ..runs.updates import call_ended
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 LOGGED_INPUT_CHARS = 2_000
@@ -88,7 +88,7 @@ def end_call_span(span: trace.Span | None, event: ev.Event | None) -> None:
             _fail(span, "tool_error")
         if _wants_content():
             span.set_attribute("gen_ai.tool.call.result", describe_all(event.content))
-    elif not isinstance(event, ev.CallSuspended):
+    elif not isinstance(event, ev.CallSuspended | ev.CallWaited):
         _fail(span, event.doubt if isinstance(event, ev.CallDoubted) else "interrupted")
     span.end()
 

@@ -1,4 +1,4 @@
-"""What a driver can have under way: one request, one wait, and any number of calls. Each reports to its mailbox."""
+"""What a driver can have under way: one request, one holdup, and any number of calls. Each reports to its mailbox."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from .ports import ModelPort, ToolPort
 from .screening import Screened
 
 
-class Wait:
+class Holdup:
     """For something that holds the driver up and has no event: a backoff, the user's checks, or a stream's reader."""
 
     def __init__(self, mailbox: Mailbox) -> None:
@@ -42,7 +42,7 @@ class Wait:
 class OpenRequest:
     """The request at the model port."""
 
-    def __init__(self, model: ModelPort, mailbox: Mailbox, backoff: Wait) -> None:
+    def __init__(self, model: ModelPort, mailbox: Mailbox, backoff: Holdup) -> None:
         self._model = model
         self._mailbox = mailbox
         self._backoff = backoff

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...states import events as ev
 from ...states import fold
-from ...states.errors import RunExists, RunNotFound
+from ...states.errors import RunExists
 from ...states.fold import Moment
 from ...states.rules import enact
 from ...states.run import Run
@@ -15,11 +15,13 @@ from ..store import Store
 from ..store.connection import Connection
 from ..store.schema import Entry, Head
 from ..store.tables import Tables
-from .reader import Reading, settled
+from .reader import Reading, just_deleted, settled
 from .rows import entries_for, label_of, message_id_of, tally_of
 
 Choose = Callable[[Run[Any], bool], Iterable[ev.Control]]
 """Takes the run and whether it is live, and gives the events to append."""
+Then = Callable[[Connection, Run[Any]], object]
+"""What else is to be written in the same transaction, given the run as it then stands."""
 
 
 def record(run: RunState, event: ev.Event) -> Moment:
@@ -48,26 +50,51 @@ def taken(store: Store, run_id: str) -> RunExists:
     return RunExists(f"A run {run_id!r} is already in {store.name}. Use another id, or delete that run.")
 
 
-def amend(store: Store, run_id: str, choose: Choose) -> Run[Any]:
+def amend(store: Store, run_id: str, choose: Choose, then: Then | None = None) -> Run[Any]:
     """Append control events, chosen under the store's lock. A message whose id the run knows is left out."""
-    reading = Reading(store, settled(store, run_id))  # Most of the reading is done before the lock is taken.
-    batch: list[Moment] = []
-    entries: list[Entry] = []
+    # Most of the reading is done before the lock is taken.
+    amendment = _Amendment(store, run_id, choose, Reading(store, settled(store, run_id)))
 
-    def change(tables: Connection) -> None:
-        nonlocal entries
+    def change(tables: Connection) -> Run[Any]:
+        run = amendment.make(tables)
+        if then:
+            then(tables, run)
+        return run
+
+    return store.write(change)
+
+
+def amend_within(store: Store, tables: Connection, run_id: str, choose: Choose) -> Run[Any]:
+    """`amend`, as a part of the caller's transaction."""
+    return _Amendment(store, run_id, choose, Reading(store, run_id, tables)).make(tables)
+
+
+class _Amendment:
+    def __init__(self, store: Store, run_id: str, choose: Choose, reading: Reading) -> None:
+        self._store = store
+        self._run_id = run_id
+        self._choose = choose
+        self._reading = reading
+        self._batch: list[Moment] = []
+        self._entries: list[Entry] = []
+
+    def make(self, tables: Connection) -> Run[Any]:
+        """It is called again if the answer to its commit is lost."""
+        run_id = self._run_id
+        reading = self._reading
+        batch = self._batch
         head = tables.head(run_id, lock=True)
-        if tables.holds(run_id, reading.seq, entries):  # The last try's commit took effect, and got no answer.
-            return
+        if tables.holds(run_id, reading.seq, self._entries):
+            return reading.run
         if head is None:
-            raise RunNotFound(f"Run {run_id!r} has just been deleted from {store.name}.")
+            raise just_deleted(self._store, run_id)
         if batch:  # The run holds events that were not saved.
             reading.start_afresh(tables)
             batch.clear()
         reading.catch_up(tables)
         run = reading.run
-        is_live = store.is_live(tables, run_id, head.owner)
-        for event in choose(run, is_live):
+        is_live = self._store.is_live(tables, run_id, head.owner)
+        for event in self._choose(run, is_live):
             message_id = message_id_of(event)
             if message_id is None or not tables.find_message(run_id, message_id):
                 batch.append(record(run, event))
@@ -76,12 +103,10 @@ def amend(store: Store, run_id: str, choose: Choose) -> Run[Any]:
                 batch.append(record(run, stop))
             # A driver that was taken for dead must not write after this.
             head = Head(head.seq, head.epoch + 1, None)
-        entries, _ = entries_for(batch, run, reading.base)
-        if entries:
-            tables.append(run_id, head, tally_of(run), entries)
-
-    store.write(change)
-    return reading.run
+        self._entries, _ = entries_for(batch, run, reading.base)
+        if self._entries:
+            tables.append(run_id, head, tally_of(run), self._entries)
+        return run
 
 
 def requested_stop(run: RunState) -> ev.Stopped | None:

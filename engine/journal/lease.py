@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 from ...states import events as ev
@@ -13,13 +14,14 @@ from ...states.errors import RunBusy, RunNotFound
 from ...states.fold import Moment
 from ...states.rules import enact
 from ...states.run import Run
+from ...states.table import DISPATCHING
 from ...tools.threads import in_thread, post
 from ..store import Store
 from ..store.connection import Connection
 from ..store.schema import Entry, FencedAppend, Head, Tally
 from ..store.writer import Job
 from .append import record
-from .reader import Reading
+from .reader import Pages, Reading
 from .rows import entries_for, label_of, tally_of
 from .snapshot import Base
 
@@ -128,10 +130,24 @@ class Lease:
     async def _catch_up(self) -> None:
         """What happened still did, but it is ruled on again, since it now comes after the others' events."""
         happened = [moment.event for moment in self._unsaved if not isinstance(moment.event, ev.Plan)]
+        before = self.run
+        seen = self._head.seq
         await self.read()
+        await self._tell_of_others(before, seen)
         # Checked again, since these events only make sense in a journal that no other driver has touched.
         await self._writer.ask(self._check_owner)
         self._unsaved = [enact(self.run, event) for event in happened]
+
+    async def _tell_of_others(self, before: Run[Any], seen: int) -> None:
+        """Of what they did to the open calls, such as ending a wait."""
+        if not before.calls:
+            return
+        others: list[ev.Event] = await in_thread(
+            list, islice(Pages(self._store, self._run_id, seen), self._head.seq - seen)
+        )
+        for event in others:
+            if isinstance(event, ev.AboutCall) and event.step == before.steps and event.ruling.call_rows:
+                self._on_saved(Moment(event, event.step, DISPATCHING, before.calls[event.position], before.phase))
 
     def _saved(self, base: Base, released: bool = False) -> bool:
         saved = self._unsaved

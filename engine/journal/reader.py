@@ -43,6 +43,10 @@ def not_found(store: Store, run_id: str) -> RunNotFound:
     return RunNotFound(f"There is no run {run_id!r} in {store.name}. `stateloop list` shows the runs there.")
 
 
+def just_deleted(store: Store, run_id: str) -> RunNotFound:
+    return RunNotFound(f"Run {run_id!r} has just been deleted from {store.name}.")
+
+
 def settled(store: Store, run_id: object) -> str:
     """A checked run id, once any stream of that run that this process has left has saved and let go."""
     checked = checked_run_id(run_id)
@@ -98,34 +102,37 @@ class Reading:
 
     run: Run[Any]
 
-    def __init__(self, store: Store, run_id: str) -> None:
+    def __init__(self, store: Store, run_id: str, tables: Tables | None = None) -> None:
+        """`tables` is for a caller that has a connection already."""
         self._store = store
         self._run_id = run_id
         self.head: Head | None = None
-        if not store.read(self.start_afresh, False):
+        if tables and not self.start_afresh(tables):
+            raise just_deleted(store, run_id)
+        if not (tables or store.read(self.start_afresh, False)):
             raise not_found(store, run_id)
 
     @property
     def seq(self) -> int:
         """The last event that has been folded."""
-        return self._pages.seq
+        return self.pages.seq
 
     @property
     def base(self) -> Base:
-        return self._base._replace(chars=self._base.chars + self._pages.chars)
+        return self._base._replace(chars=self._base.chars + self.pages.chars)
 
     def start_afresh(self, tables: Tables) -> bool:
         """Whether there is such a run."""
         self._base = Base()
         if found := snapshot.load(tables, self._run_id, "whole"):
             self.run, self._base = found
-        self._pages = Pages(self._store, self._run_id, self._base.seq)
+        self.pages = Pages(self._store, self._run_id, self._base.seq)
         self.catch_up(tables)
         return bool(self.seq)
 
     def catch_up(self, tables: Tables) -> None:
         self.head = tables.head(self._run_id)
-        while events := self._pages.next(tables, self.head):
+        while events := self.pages.next(tables, self.head):
             for seq, event in enumerate(events, self.seq - len(events) + 1):
                 try:
                     if seq == 1:

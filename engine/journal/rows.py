@@ -1,5 +1,6 @@
 """From a run and its events to the store's rows."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,14 +8,15 @@ from ...states import events as ev
 from ...states import history
 from ...states.call import Call
 from ...states.fold import Moment
-from ...states.readiness import is_decided, is_due
+from ...states.readiness import due_at, is_decided, is_due
 from ...states.run import Run
 from ...states.run_state import RunState
-from ..store.schema import Entry, Label, Tally, group_of
+from ..store.schema import Due, Entry, Label, Tally, group_of
 from . import snapshot
 from .codec import encode
 from .reader import moments
 from .snapshot import Base
+from .terms import terms_of
 
 TITLE_CHARS = 120
 TOOL_NAME_CHARS = 128
@@ -22,10 +24,12 @@ TOOL_NAME_CHARS = 128
 
 def label_of(run: RunState) -> Label:
     title = _printable(history.text_of(run.prompt), TITLE_CHARS)
-    return Label(run.id, run.agent, run.parent, title, run.created_at)
+    return Label(run.id, run.agent, run.parent, title, run.created_at, json.dumps(run.tags) if run.tags else None)
 
 
 def tally_of(run: RunState) -> Tally:
+    at = due_at(run)
+    due = Due.NOTHING if at is None or not run.steering.submitted else Due.NOW if is_due(run) else Due.LATER
     return Tally(
         run.updated_at,
         run.state.value,
@@ -34,7 +38,8 @@ def tally_of(run: RunState) -> Tally:
         run.usage.total_tokens,
         run.cost,
         run.phase,
-        int(run.steering.submitted and is_due(run)),
+        due.value,
+        at,
         group_of(run.state),
     )
 
@@ -82,6 +87,8 @@ def _outcome_of(event: ev.Event, call: Call | None) -> str | None:
             return "reply"
         case ev.CallReturned():
             return "error" if event.is_error else "result"
+        case ev.CallWaited():
+            return "result"
         case ev.Started() | ev.Stopped() | ev.Moved() | ev.RequestFailed() | ev.RequestDropped():
             return event.type
         case ev.CallDoubted():
@@ -106,4 +113,6 @@ def _entry(moment: Moment, measured: bool) -> Entry:
     seconds = event.__dict__.get("seconds")
     figures = (moment.step, event.at, outcome, tool, seconds, tokens, cost)
     next_phase = event.to if isinstance(event, ev.Moved) else None
-    return Entry(*figures, None, encode(event), message_id_of(event), moment.phase, next_phase)
+    wait_key = event.terms.key if isinstance(event, ev.BeginsWait) else None
+    indexes = (message_id_of(event), moment.phase, next_phase, wait_key, terms_of(event))
+    return Entry(*figures, None, encode(event), *indexes)

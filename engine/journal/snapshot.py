@@ -20,7 +20,7 @@ Kind = Literal["whole", "outline"]
 
 # A digest of every event's fields and the run's, which a test keeps up to date. A release reads only snapshots of
 # its own shape, so it cannot skip over an event that it would not understand.
-SHAPE = "5f88c59d"
+SHAPE = "a1c63a32"
 OUTLINE_EVERY_STEPS = 25
 # Fewer events than this are quick to fold, whatever they hold.
 MIN_TAIL_EVENTS = 64

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from ...states import events as ev
 from ...states.call import Call
 from ...states.data import changed
 from ...states.errors import Blocked
-from ...states.history import Content
+from ...states.history import Content, Json
 from ...states.run import Run
 from ...tools.running import Ending, Runner
 from ..config import SubAgent
@@ -21,6 +21,12 @@ from ..driver.review import Review
 from ..driver.screening import Screened
 from .rehook import ask_again
 from .tape import Tape
+
+
+async def hooked_result(tape: Tape, call: Call, arguments: Json | None, saved: Content, is_error: bool) -> Content:
+    review = Review(tape.config, tape.run, call, arguments, tape.deps)
+    ending = await review.of(Ending("error" if is_error else "result", saved))
+    return ending.original or ending.content
 
 
 class RecordedModel(ModelPort):
@@ -89,21 +95,14 @@ class RecordedTools(ToolPort):
         is_due = isinstance(event, ev.CallReturned) or not tape.adoptions_ahead
         if isinstance(tool, SubAgent) and call.child in tape.playback.recording.journals and is_due:
             await self._check_child(call, tool, False if live is True and not may_run else live)
-        if not isinstance(event, ev.CallReturned):
+        if not isinstance(event, ev.CallReturned | ev.CallWaited):
             return
         if tool and may_run and not isinstance(tool, SubAgent) and not tape.is_masked(call.input):
             await self._check_result(run, call, screened, event)
-        else:
+        elif isinstance(event, ev.CallReturned):
             saved = event.original or event.content
-            hooked = partial(self._hooked_result, run, call, screened, saved, bool(event.is_error))
+            hooked = partial(hooked_result, tape, call, screened.arguments, saved, bool(event.is_error))
             await ask_again(tape, "result", saved, bool(event.replaced), hooked)
-
-    async def _hooked_result(
-        self, run: Run[Any], call: Call, screened: Screened, saved: Content, is_error: bool
-    ) -> Content:
-        review = Review(self._tape.config, run, call, screened, self._tape.deps)
-        ending = await review.of(Ending("error" if is_error else "result", saved))
-        return ending.original or ending.content
 
     async def _check_child(self, call: Call, tool: SubAgent, live: bool | Collection[str]) -> None:
         tape = self._tape
@@ -115,14 +114,20 @@ class RecordedTools(ToolPort):
         playback = replace(tape.playback, live_tools=live, deps=None if tool.config.deps else tape.deps)
         await self._play(Tape([tape.config.for_child(tool, tape.run, tape.deps)], call.child or "", playback))
 
-    async def _check_result(self, run: Run[Any], call: Call, screened: Screened, event: ev.CallReturned) -> None:
+    async def _check_result(
+        self, run: Run[Any], call: Call, screened: Screened, event: ev.CallReturned | ev.CallWaited
+    ) -> None:
         tape = self._tape
         await tape.load_deps()
-        review = Review(tape.config, run, call, screened, tape.deps)
+        review = Review(tape.config, run, call, screened.arguments, tape.deps)
         ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         start_attempt(self._runner, screened, review, ended.set_result, lambda late: None)
         ending = await review.of(await ended)
         where = f"the result of {call.name} ({call.id})"
-        tape.compare(where, event.original or event.content, ending.original or ending.content)
-        tape.compare(f"is_error in {where}", bool(event.is_error), ending.kind != "result")
+        today = asdict(ending.terms) if ending.terms else ending.original or ending.content
+        if isinstance(event, ev.CallWaited):
+            tape.compare(where, asdict(event.terms), today)
+        else:
+            tape.compare(where, event.original or event.content, today)
+            tape.compare(f"is_error in {where}", bool(event.is_error), ending.kind != "result")
         tape.compare("data", changed(run.data, event.changes or []), changed(run.data, ending.changes or []))

@@ -22,12 +22,13 @@ from ..driver.mailbox import Mailbox
 from ..driver.planner import Planner
 from ..driver.ports import ModelPort, ToolPort
 from ..driver.questions import Answers, Question, ask_all
+from ..driver.screening import screen
 from ..redaction import masker, matches
 from ..runs import originals
 from ..runs.export import PathLike
 from ..runs.recording import find_recording
 from ..store import Store
-from .recorded import RecordedModel, RecordedTools
+from .recorded import RecordedModel, RecordedTools, hooked_result
 from .rehook import ask_again
 from .tape import Playback, Tape
 
@@ -101,6 +102,15 @@ async def _check_message(tape: Tape, event: ev.Event | None) -> None:
             await ask_again(tape, "message", message, bool(event.replaced), hooked)
 
 
+async def _check_answer(tape: Tape, event: ev.Event) -> None:
+    """One that no hook had to pass is shown to today's."""
+    call = find_call(tape.run, event) if isinstance(event, ev.Answered) else None
+    if call and call.wait and not call.wait.is_hooked and isinstance(event, ev.Answered):
+        saved = event.original or event.content
+        arguments = screen(tape.config, tape.run, call).arguments
+        await ask_again(tape, "result", saved, False, partial(hooked_result, tape, call, arguments, saved, False))
+
+
 class _InRecordedOrder:
     """The loop's world in a replay. Where the scheduler takes events as they happen, this follows the tape."""
 
@@ -115,7 +125,7 @@ class _InRecordedOrder:
         """Exactly where the recorded driver is known to have planned: it did not while it was being stopped."""
         if isinstance(self._tape.peek(), ev.Plan):
             return not self._planner.questions(run)
-        if isinstance(self._tape.peek(-1), ev.Control):
+        if run.calls or isinstance(self._tape.peek(-1), ev.Control):
             return False
         coming = (event for event in map(self._tape.peek, count()) if not isinstance(event, ev.Control))
         return isinstance(next(coming), MODEL_OUTCOMES)
@@ -133,11 +143,12 @@ class _InRecordedOrder:
             tape.diverge("today's agent " + ("waits for its calls" if run.calls else "goes on to the model"))
         if isinstance(event, MODEL_OUTCOMES):
             return [await self._model.ask(run)]
-        call = find_call(run, event) if isinstance(event, ev.CallReturned | ev.CallSuspended) else None
+        call = find_call(run, event) if isinstance(event, ev.CallReturned | ev.CallWaited | ev.CallSuspended) else None
         if call and not tape.has_no_agent:
             self._tools.start(run, call, self._planner.screened(run, call), self._mailbox.put)
             return await self._mailbox.take()
         await _check_message(tape, event)
+        await _check_answer(tape, event)
         return [event]
 
 
@@ -167,7 +178,8 @@ class _TapePlanner(Planner):
         """Where there is no code to ask, or it would be asked about something that the export has masked."""
         tape = self._tape
         leaving = run.course.leaving
-        judged = [leaving.result] if leaving else [call.input for call in run.calls] or run.inbox.from_user
+        judged: list[Any] = [leaving.result] if leaving else [(call.input, call.answer) for call in run.calls]
+        judged = judged or run.inbox.from_user
         if not judged:
             return False
         reads_mask = tape.is_masked(judged) or (tape.is_masked(run.data) and tape.config.has_check_on("ctx", "data"))

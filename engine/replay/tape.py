@@ -78,7 +78,7 @@ class Tape:
         recorded = self.peek()
         if recorded is None or (event is not recorded and _essence(event) != _essence(recorded)):
             self.diverge(f"today's agent {_summary(event, self.run)}")
-        if isinstance(event, ev.CallEdited | ev.NoteReplaced):
+        if isinstance(event, ev.CallEdited | ev.NoteReplaced | ev.AnswerPassed):
             self.compare("what a hook gave", _given_by_hook(recorded), _given_by_hook(event))
         call = find_call(self.run, recorded) if isinstance(recorded, ev.CallDispatched) else None
         if call and why_refused(self.run, call):
@@ -165,4 +165,4 @@ def _essence(event: ev.Event) -> tuple[object, ...]:
 
 
 def _given_by_hook(event: ev.Event) -> object:
-    return event.__dict__.get("input", event.__dict__.get("message"))
+    return next(event.__dict__[name] for name in ("input", "message", "content") if name in event.__dict__)

@@ -4,66 +4,33 @@ from __future__ import annotations
 
 import builtins
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
 from ...states import events as ev
 from ...states.call import Call
-from ...states.errors import InvalidDecision, InvalidInput, RunNotFinished, StoreError
+from ...states.errors import InvalidDecision, InvalidInput, StoreError
 from ...states.history import Json, describe_all
 from ...states.limits import Limits
 from ...states.run import Run
-from ...states.table import WORKING, State
+from ...states.table import State
 from ...tools.content import Room, to_result
 from ...tools.schemas import problem_with
 from ...tools.values import plain
 from .. import inputs
 from ..journal.append import amend
-from ..journal.reader import Pages, Reading, not_found, settled
+from ..journal.reader import Pages, Reading, settled
 from ..redaction import Rule, masker
 from ..store import Location, open_store
-from ..store.connection import Connection
-from ..store.tables import Filter
-from . import backup, controls, export, fork, housekeeping, load, originals, stats, timeline
+from ..store.listing import Filter
+from . import backup, controls, export, fork, housekeeping, index, load, originals, stats, timeline, waits, watching
 from .export import PathLike
+from .index import RunInfo
+from .updates import Update
+from .waits import Receipt
 
-POLL_SECONDS = 0.1
 NOT_GIVEN: Any = object()
-
-
-@dataclass(slots=True)
-class RunInfo:
-    """A row of the index."""
-
-    id: str
-    agent: str | None
-    parent: str | None
-    title: str
-    """The start of its prompt."""
-    state: State
-    phase: str | None
-    reason: str | None
-    """The run's, or `decided` for a paused run whose calls wait no longer."""
-    steps: int
-    tokens: int
-    cost: float | None
-    created_at: float
-    updated_at: float
-    events: int
-    """The length of its journal."""
-    live: bool
-    """A process is driving it now."""
-    queued: bool
-    """It waits for a worker."""
-    submitted: bool
-    """The workers are to drive it, or to take it over."""
-
-    @property
-    def interrupted(self) -> bool:
-        """Its driver has gone in the middle of the work, and no worker is to take it over."""
-        return self.state in WORKING and not self.live and not self.queued
 
 
 class Runs:
@@ -89,57 +56,37 @@ class Runs:
         phase: str | None = None,
         reason: str | None = None,
         agent: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        text: str | None = None,
         since: timedelta | datetime | None = None,
         before: timedelta | datetime | None = None,
         limit: int = 50,
         page: int = 1,
     ) -> builtins.list[RunInfo]:
-        """Top-level runs, newest first. `since` and `before` apply to their last event, as `prune` does."""
+        """Top-level runs, newest first. `since` and `before` apply to their last event, as `prune` does.
+
+        A run must have all the `tags`, and its users must have said each word of `text`.
+        """
         if state is not None and state not in tuple(State):
             raise InvalidInput(f"There is no state {state!r}. The states are {', '.join(State)}.")
+        if reason is not None and reason not in index.REASONS:
+            raise InvalidInput(f"There is no reason {reason!r}. The reasons are {', '.join(index.REASONS)}.")
         if not (0 < limit < 2**31 and 0 < page < 2**31):
             raise InvalidInput("`limit` and `page` start at 1.")
         wanted = Filter(
             state=state and str(state),
             phase=phase and inputs.checked_name("A phase's name", phase),
-            reason=reason and inputs.checked_name("A reason", reason),
+            reason=reason and str(reason),
             agent=agent and inputs.checked_name("An agent's name", agent),
             since=None if since is None else inputs.moment_ago(since),
             before=None if before is None else inputs.moment_ago(before),
+            terms=index.terms_for(self.store, tags, text),
         )
-
-        def query(tables: Connection) -> builtins.list[RunInfo]:
-            return [self._info(tables, row) for row in tables.listing(wanted, limit, (page - 1) * limit)]
-
-        return self.store.read(query, [])
-
-    def _info(self, tables: Connection, row: Json) -> RunInfo:
-        live = self.store.is_live(tables, row["id"], row["owner"])
-        same = {name: row[name] for name in ("id", "agent", "parent", "title", "reason", "steps", "tokens", "cost")}
-        return RunInfo(
-            **same,
-            state=State(row["state"]),
-            phase=row["current_phase"],
-            created_at=row["created"],
-            updated_at=row["updated"],
-            events=row["seq"],
-            live=live,
-            submitted=bool(row["due"]),
-            queued=bool(row["due"]) and row["owner"] is None,
-        )
+        return index.find(self.store, wanted, limit, (page - 1) * limit)
 
     def info(self, run_id: str) -> RunInfo:
         """One run's row of the index, which says whether it is live."""
-        settled(self.store, run_id)
-
-        def query(tables: Connection) -> RunInfo | None:
-            row = tables.row(run_id)
-            return self._info(tables, row) if row else None
-
-        found = self.store.read(query, None)
-        if found is None:
-            raise not_found(self.store, run_id)
-        return found
+        return index.info(self.store, settled(self.store, run_id))
 
     def events(self, run_id: str) -> Iterator[ev.Event]:
         """The run's journal so far."""
@@ -156,26 +103,29 @@ class Runs:
     def follow(self, run_id: str, *, timeout: float | None = None) -> Iterator[ev.Event]:
         """The journal so far, then each new event, until the run rests or its driver is gone for good."""
         pages = Pages(self.store, settled(self.store, run_id))
-        for _ in self._until_at_rest(run_id, timeout):
+        for _ in index.until_at_rest(self.store, run_id, timeout):
             yield from pages
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
         """Wait for a run that another process drives to come to rest."""
-        for _ in self._until_at_rest(run_id, timeout):
+        for _ in index.until_at_rest(self.store, settled(self.store, run_id), timeout):
             pass
         return self.get(run_id)
 
-    def _until_at_rest(self, run_id: str, timeout: float | None) -> Iterator[None]:
-        """Yields after each look at the run, the last time when it has found the run at rest."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while True:
-            now = self.info(run_id)
-            yield
-            if not (now.live or now.submitted):
-                return
-            if deadline is not None and time.monotonic() > deadline:
-                raise RunNotFinished(f"Run {run_id!r} has not come to rest in {timeout:g} s. Is a worker running?")
-            time.sleep(POLL_SECONDS)
+    def watch(
+        self, run_id: str, *, after: Run[Any] | None = None, timeout: float | None = None
+    ) -> Generator[Update | Run, None, None]:
+        """The updates of `stream`, for a reader who does not drive the run: the reply so far, and all that follows.
+
+        It ends with the `Run`, once that rests. With `after`, it begins where that earlier `Run` stood.
+        """
+        return watching.watch(self.store, _watched(run_id, after), after, timeout)
+
+    def awatch(
+        self, run_id: str, *, after: Run[Any] | None = None, timeout: float | None = None
+    ) -> AsyncGenerator[Update | Run, None]:
+        """`watch`, for a coroutine."""
+        return watching.awatch(self.store, _watched(run_id, after), after, timeout)
 
     def stats(self, *, since: timedelta | datetime = timedelta(days=7), agent: str | None = None) -> stats.Stats:
         """Error rates and latency for each tool, and runs, tokens and cost for each agent."""
@@ -184,11 +134,12 @@ class Runs:
         return self.store.read(lambda tables: stats.gather(tables, start, end, agent), stats.Stats(start, end, [], []))
 
     # Deciding. Each takes `by`, which defaults to the login name, and `step`, which refuses a stale decision.
+    # The call's id may be left out when only one call waits for that kind of decision.
 
     def approve(
         self,
         run_id: str,
-        call_id: str,
+        call_id: str | None = None,
         *,
         input: Json | None = None,
         by: str | None = None,
@@ -216,7 +167,7 @@ class Runs:
     def deny(
         self,
         run_id: str,
-        call_id: str,
+        call_id: str | None = None,
         *,
         reason: str | None = None,
         by: str | None = None,
@@ -237,7 +188,7 @@ class Runs:
     def resolve(
         self,
         run_id: str,
-        call_id: str,
+        call_id: str | None = None,
         *,
         result: Any = NOT_GIVEN,
         error: str | None = None,
@@ -250,9 +201,9 @@ class Runs:
             raise InvalidInput("Resolve a call with exactly one of result, error and retry.")
 
         def make(run: Run[Any], call: Call) -> ev.Control:
-            about: Json = {"step": run.steps, "position": call.position, "by": controls.who(by)}
             if retry:
-                return ev.RetryAllowed(**about, next_id=f"{call.id}~try{call.attempts + 1}")
+                return controls.retry_of(run, call, controls.who(by))
+            about: Json = {"step": run.steps, "position": call.position, "by": controls.who(by)}
             failed = error is not None
             content, original = inputs.checked_result(
                 error if failed else result, run, call.position, len(run.calls), failed
@@ -260,6 +211,24 @@ class Runs:
             return ev.Resolved(**about, content=content, original=original, is_error=failed or None)
 
         return controls.decide(self.store, run_id, call_id, "in-doubt", step, make)
+
+    def answer(
+        self, run_id: str, call_id: str | None, value: Any, *, by: str | None = None, step: int | None = None
+    ) -> Run:
+        """End a wait, with `value` as the call's result."""
+        checked = inputs.checked_answer(value)
+
+        def make(run: Run[Any], call: Call) -> ev.Control:
+            return waits.answer_to(run, call, checked, controls.who(by))
+
+        return controls.decide(self.store, run_id, call_id, "waiting", step, make)
+
+    def signal(self, key: str, value: Any = None, *, signal_id: str | None = None, by: str | None = None) -> Receipt:
+        """End the waits that are open on `key`. If none is, the signal is kept for the first to come.
+
+        A repeat changes nothing. It is known by its key and its `signal_id`, or without one by its key and its value.
+        """
+        return waits.signal(self.store, key, inputs.checked_answer(value), signal_id, controls.who(by))
 
     # Steering. A live run takes these up within a moment; the `Run` that comes back may not show it yet.
 
@@ -323,9 +292,14 @@ class Runs:
 
     # Housekeeping
 
-    def delete(self, run_id: str) -> None:
-        """Remove a run and its sub-agents, and free the id."""
-        housekeeping.delete(self.store, run_id)
+    def delete(self, run_id: str | None = None, *, tags: Mapping[str, str] | None = None) -> builtins.list[str]:
+        """Remove a run, or every run that has all the `tags`, with their sub-agents. Returns their ids."""
+        if run_id is not None and tags is None:
+            housekeeping.delete(self.store, run_id)
+            return [run_id]
+        if run_id is not None or not tags:
+            raise InvalidInput("Give either a run id, or at least one tag.")
+        return housekeeping.delete_tagged(self.store, index.terms_for(self.store, tags, None))
 
     def prune(self, *, older_than: timedelta | datetime) -> builtins.list[str]:
         """Remove the finished and cancelled runs that were last touched before then. Their ids stay taken.
@@ -339,8 +313,14 @@ class Runs:
         backup.write(self.store, path)
 
     def reindex(self) -> builtins.list[StoreError]:
-        """Rebuild the `runs` table and the snapshots from the journals. Returns why any run cannot be read."""
+        """Rebuild the indexes and the snapshots from the journals. Returns why any run cannot be read."""
         return housekeeping.reindex(self.store)
+
+
+def _watched(run_id: str, after: Run[Any] | None) -> str:
+    if after is not None and not (isinstance(after, Run) and after.id == run_id):
+        raise InvalidInput("`after` is the same run as it stood earlier, such as the one that `get` returned.")
+    return inputs.checked_run_id(run_id)
 
 
 def _checked_input(run: Run[Any], call: Call, given: Any) -> Json:

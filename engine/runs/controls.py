@@ -1,25 +1,32 @@
 """What people do to a run from outside: decide its calls, pause it, cancel it."""
 
 import getpass
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from ...states import events as ev
-from ...states.call import Call
+from ...states.call import PENDING_REASONS, Call, Pending
 from ...states.errors import InvalidDecision, InvalidInput, RunNotFound
 from ...states.history import Content, Json
 from ...states.readiness import UNTIL_RESUMED, is_due, is_outage, needs
 from ...states.run import Run
 from ...states.table import FINISHED, PAUSED
-from ..journal.append import amend
+from ..journal.append import amend, amend_within
 from ..journal.reader import Reading
 from ..store import Store
+from ..store.connection import Connection
 
-Waiting = Literal["gated", "in-doubt"]
+Waiting = Literal["gated", "in-doubt", "waiting"]
+STATUSES = {reason: status for status, reason in PENDING_REASONS.items()}
+NONE_WAITING = {"gated": "needs approval", "in-doubt": "is in doubt", "waiting": "waits for an answer"}
 NOT_WAITING = {
     "gated": "is waiting for approval; approve or deny it",
     "in-doubt": "is in doubt; resolve it",
+    "waiting": "is waiting; answer or signal it",
+    "answered": "has been answered already",
     "started": "is running",
     "suspended": "is a sub-agent; decide the calls that it is waiting on",
     "queued": "needs no decision, or has been decided already",
@@ -34,10 +41,26 @@ def who(by: str | None) -> str | None:
         return None
 
 
+def is_past(deadline: float | None) -> bool:
+    return deadline is not None and deadline <= time.time()
+
+
+def only_pending(run: Run[Any], waiting: Waiting) -> Pending:
+    """The one call that waits in this way."""
+    found = [call for call in run.pending if call.reason == PENDING_REASONS[waiting]]
+    if not found:
+        others = [f"Call {call.id!r} {NOT_WAITING[STATUSES[call.reason]]}." for call in run.pending[:3]]
+        raise InvalidDecision(" ".join([f"No call of run {run.id!r} {NONE_WAITING[waiting]}.", *others]))
+    if len(found) > 1:
+        listed = ", ".join(f"{call.id!r} ({call.name})" for call in found)
+        raise InvalidDecision(f"Run {run.id!r} has several calls waiting for that. Name one: {listed}.")
+    return found[0]
+
+
 def decide(
     store: Store,
     run_id: str,
-    call_id: str,
+    named: str | None,
     waiting: Waiting,
     step: int | None,
     make: Callable[[Run[Any], Call], ev.Control],
@@ -49,14 +72,18 @@ def decide(
     `step` and `notes` are what the person saw: the run's step, and how many unread notes the call had.
     `make_for_exit` is for a move that waits, and gets the phase that it leads to.
     """
-    if not isinstance(call_id, str):
+    if not isinstance(named, str | None):
         raise InvalidInput("Name the call by its id, such as `run.pending[0].id`.")
     descent: list[tuple[str, str]] = []
 
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
         if step is not None and step != run.steps:
             raise InvalidDecision(f"Run {run.id!r} has moved on since step {step}. Look at it again.")
-        if notes is not None and any(call.id == call_id and len(call.notes) > notes for call in run.pending):
+        call_id = only_pending(run, waiting).id if named is None else named
+        seen = next((call for call in run.pending if call.id == call_id), None)
+        if seen and is_past(seen.deadline):
+            raise InvalidDecision(f"Call {call_id!r} of run {run.id!r} has passed its deadline, and so has timed out.")
+        if seen and notes is not None and len(seen.notes) > notes:
             raise InvalidDecision(f"A note has been sent to run {run.id!r} since you looked. Read it, then decide.")
         if (leaving := run.course.leaving) and leaving.id == call_id and leaving.status == "gated":
             if make_for_exit is None:
@@ -77,23 +104,34 @@ def decide(
             f"Run {run.id!r} has no open call {call_id!r}; it is unknown or decided already. Pending: {pending}."
         )
 
-    run = amend(store, run_id, choose)
+    def then(tables: Connection, run: Run[Any]) -> None:
+        if not descent:
+            tell_ancestors(store, tables, run)
+
+    run = amend(store, run_id, choose, then)
     if descent:
         decide(store, *descent[0], waiting, None, make, None, make_for_exit)
         return Reading(store, run_id).run
-    return tell_ancestors(store, run)
+    return run
 
 
-def tell_ancestors(store: Store, child: Run[Any]) -> Run[Any]:
-    """A parent shows what its sub-agents wait for, and can go on once they wait for nothing."""
+def retry_of(run: Run[Any], call: Call, by: str | None) -> ev.RetryAllowed:
+    return ev.RetryAllowed(step=run.steps, position=call.position, by=by, next_id=f"{call.id}~try{call.attempts + 1}")
+
+
+def tell_ancestors(store: Store, tables: Connection, child: Run[Any]) -> None:
+    """A parent shows what its sub-agents wait for, and goes on when they can.
+
+    It is told in the transaction that changed the child, so that no crash can leave it asleep.
+    """
 
     def choose(parent: Run[Any], live: bool) -> list[ev.Control]:
         is_open = any(call.child == child.id and call.status != "done" for call in parent.calls)
-        return [ev.ChildChanged(child=child.id, pending=tuple(child.pending))] if is_open else []
+        can_go_on = needs(child) == "driver" and all(call.reason == "waiting" for call in child.pending)
+        return [ev.ChildChanged(child=child.id, pending=() if can_go_on else tuple(child.pending))] if is_open else []
 
     if child.parent and child.at_rest:
-        tell_ancestors(store, amend(store, child.parent, choose))
-    return child
+        tell_ancestors(store, tables, amend_within(store, tables, child.parent, choose))
 
 
 def unread_around(store: Store, run: Run[Any]) -> list[str]:
@@ -119,8 +157,11 @@ def send(store: Store, run_id: str, message: Content, message_id: str | None, by
     def choose(run: Run[Any], live: bool) -> list[ev.Control]:
         return [ev.Noted(message=message, message_id=message_id, held=_stays_held(run), by=by)]
 
-    run = amend(store, run_id, choose)
-    return tell_ancestors(store, run) if run.pending else run
+    def then(tables: Connection, run: Run[Any]) -> None:
+        if run.pending:
+            tell_ancestors(store, tables, run)
+
+    return amend(store, run_id, choose, then)
 
 
 def set_limits(store: Store, run_id: str, changes: Json, by: str | None) -> Run[Any]:
@@ -147,9 +188,9 @@ def cancel(store: Store, run_id: str, by: str | None, unless_finished: bool = Fa
             raise InvalidDecision(f"Run {run.id!r} has finished, so there is nothing to cancel.")
         return [] if is_over else [ev.CancelRequested(by=by, withdrawn=len(run.inbox.queued) or None)]
 
-    run = amend(store, run_id, choose)
+    run = amend(store, run_id, choose, None if unless_finished else partial(tell_ancestors, store))
     cancel_children(store, run_id, by)
-    return run if unless_finished else tell_ancestors(store, run)
+    return run
 
 
 def cancel_children(store: Store, run_id: str, by: str | None = None) -> None:

@@ -94,6 +94,8 @@ def _happenings(events: Iterable[ev.Event]) -> Iterator[tuple[int, str, Any]]:
         if isinstance(event, ev.Started | ev.Adopted):
             yield step, "set-up", as_sent(event.setup)
         if isinstance(event, ev.Started):
+            if event.history:
+                yield step, "history", event.history
             yield step, "prompt", event.prompt
         elif isinstance(event, ev.Noted | ev.Resumed) and event.message:
             yield step, "message", event.message

@@ -10,8 +10,11 @@ from ..journal.reader import Pages, Reading, Unreadable, not_found, settled
 from ..journal.rows import label_of, tally_of, to_entries
 from ..store import Store
 from ..store.connection import Connection
+from ..store.listing import Filter, forget_unindexed
+from . import index
+from .waits import drop_expired
 
-PRUNE_BATCH = 200
+BATCH = 200
 
 
 def delete(store: Store, run_id: str) -> None:
@@ -30,6 +33,27 @@ def delete(store: Store, run_id: str) -> None:
     store.read(lambda tables: tables.scrub(), None)
 
 
+def delete_tagged(store: Store, terms: list[str]) -> list[str]:
+    """What is live is left, and named once the rest has gone."""
+
+    def remove(batch: list[str], tables: Connection) -> list[str]:
+        return [run_id for run_id in batch if _remove(store, tables, run_id, remember=False)]
+
+    removed: list[str] = []
+    live: list[str] = []
+    while batch := [info.id for info in index.find(store, Filter(terms=terms), BATCH, len(live))]:
+        gone = store.write(partial(remove, batch))
+        removed += gone
+        live += [run_id for run_id in batch if run_id not in gone]
+    store.read(lambda tables: tables.scrub(), None)
+    if live:
+        raise RunBusy(
+            f"{len(removed):,} runs were deleted, but these are being driven: {', '.join(map(repr, live[:20]))}. "
+            "Cancel them, wait until they rest, then delete again."
+        )
+    return removed
+
+
 def prune(store: Store, cutoff: float) -> list[str]:
     def remove(batch: list[str], tables: Connection) -> list[str]:
         # Asked again under the lock, since someone may have taken a run up meanwhile.
@@ -38,9 +62,11 @@ def prune(store: Store, cutoff: float) -> list[str]:
 
     found: list[str] = store.read(lambda tables: tables.prunable(cutoff), [])
     removed = []
-    for start in range(0, len(found), PRUNE_BATCH):
-        batch = [run_id for run_id in found[start : start + PRUNE_BATCH] if not _must_stay(store, run_id)]
+    for start in range(0, len(found), BATCH):
+        batch = [run_id for run_id in found[start : start + BATCH] if not _must_stay(store, run_id)]
         removed += store.write(partial(remove, batch))
+    if store.read(lambda tables: tables.format > 1, False):
+        store.write(drop_expired)
     store.read(lambda tables: tables.scrub(), None)
     return removed
 
@@ -79,6 +105,7 @@ def reindex(store: Store) -> list[StoreError]:
                 _reindex(store, run_id)
         except Unreadable as error:
             errors.append(error)
+            store.write(partial(forget_unindexed, run_id=run_id))
     return errors
 
 
@@ -97,7 +124,9 @@ def _reindex(store: Store, run_id: str) -> None:
         tables.head(run_id, lock=True)
         # Whoever has written to the run since, or deleted it, has seen to its row.
         if [seq for seq, _ in tables.bodies(run_id, len(entries) - 1, 2)] == [len(entries)]:
-            tables.index(label_of(run), tally_of(run), len(entries))
+            tables.index(label_of(run), tally_of(run), entries)
+        tables.insert_terms(run_id, entries)
+        forget_unindexed(tables, run_id)
         tables.replace_snapshots(run_id, snapshots)
 
     store.write(rebuild)

@@ -30,6 +30,8 @@ def find_in(events: Iterable[ev.Event], run_id: str, call: str) -> str:
     for event in events:
         if isinstance(event, ev.Replied):
             ids = [block["id"] for block in history.client_calls(event.kept)]
+        elif isinstance(event, ev.Answered) and event.is_for_hooks:
+            continue
         elif isinstance(event, ev.Outcome) and call in (
             f"{event.step}.{event.position}",
             *ids[event.position :][:1],

@@ -125,7 +125,9 @@ class _Reader:
     def _check_families(self) -> None:
         earlier: set[str | None] = set()
         for run_id, run in self._runs.items():
-            strays = [call.child for call in run.calls if call.child and not call.child.startswith(f"{run_id}/")]
+            # A fork's finished calls name the original's sub-agents.
+            children = [call.child for call in run.calls if call.child and call.status != "done"]
+            strays = [child for child in children if not child.startswith(f"{run_id}/")]
             if run.id != run_id or strays or (earlier and run.parent not in earlier):
                 raise ValueError(f"run {run_id!r} does not belong with the others in the file")
             if not (run_id and f"{run_id}{run.agent}".isprintable() and abs(run.usage.total_tokens) < 2**62):

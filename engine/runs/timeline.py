@@ -12,6 +12,7 @@ from ...states.history import Content
 from ...states.run import Run
 from ...states.table import AWAITING, State
 from ..journal.reader import moments
+from .transcript import Said, Transcript
 
 
 @dataclass(slots=True)
@@ -44,14 +45,18 @@ class Trace:
     """Each phase entered, in order."""
     calls: list[CallRecord] = field(default_factory=list)
     """Every call that the model made, in order, whether or not it ran."""
+    transcript: list[Said] = field(default_factory=list)
+    """All that the user and the model said to each other, ending in the messages that are still unread."""
 
 
 def trace_of(events: Iterable[ev.Event]) -> Trace:
     trace = None
+    transcript = Transcript()
     opened: list[tuple[Call, CallRecord]] = []
     for moment, run in moments(events):
         trace = trace or Trace(run)
         event = moment.event
+        transcript.follow(moment, run)
         if moment.row and (moment.row.dest != moment.source or not run.at_rest):
             trace.states.append(run.state)
         if run.phase and (isinstance(event, ev.Moved) or trace.phases[-1:] != [run.phase]):
@@ -59,10 +64,12 @@ def trace_of(events: Iterable[ev.Event]) -> Trace:
         if isinstance(event, ev.Replied):
             opened = [(c, CallRecord(run.steps, c.position, c.id, c.name, c.input)) for c in run.calls]
             trace.calls += [record for _, record in opened]
-        elif moment.call and isinstance(event, ev.Outcome | ev.CallDoubted):
+        elif moment.call and isinstance(event, ev.Outcome | ev.CallDoubted) and not moment.call.wait:
             record = opened[moment.call.position][1]
             record.seconds = event.seconds
             record.traceback = event.traceback
+        elif moment.call and isinstance(event, ev.BeginsWait):
+            opened[moment.call.position][1].seconds = event.seconds
         for call, record in [opened[moment.call.position]] if moment.call else opened:
             record.input = call.input
             record.ran = call.attempts > 0
@@ -72,6 +79,7 @@ def trace_of(events: Iterable[ev.Event]) -> Trace:
                 record.is_error = "is_error" in call.result
     if trace is None:
         raise ValueError("a journal has at least one event")
+    trace.transcript = transcript.lines
     return trace
 
 

@@ -15,6 +15,8 @@ from .writer import Writer
 
 T = TypeVar("T")
 RECONNECT_SECONDS = 60.0
+# Borrowing costs several looks, and on Postgres a borrowed connection is in a transaction, which must not last.
+LOOKS_FOR_EACH_BORROW = 20
 
 
 class Store(ABC):
@@ -49,8 +51,11 @@ class Store(ABC):
         """False if it is known, without connecting, that there is no store."""
         return True
 
+    def appear(self, owner: str) -> None:  # noqa: B027
+        """Begin a sign of life that needs no connection, if the store has such signs."""
+
     def disappear(self, owner: str) -> None:  # noqa: B027
-        """End a sign of life that outlasts its connection."""
+        """End one."""
 
     def persist(self, work: Callable[[], T]) -> T:
         """Do work that is safe to repeat, outlasting a dropped connection or a restart of the database."""
@@ -76,6 +81,16 @@ class Store(ABC):
             return self.persist(work)
         except NoStore:
             return if_absent
+
+    def poll(self, query: Callable[[Connection], bool], should_look: Callable[[], bool]) -> None:
+        """Ask until the answer is yes. `should_look` waits before each look, and may call it off."""
+
+        def look_for_a_while() -> bool:
+            with self.borrow(create=False) as connection:
+                return any(not should_look() or query(connection) for _ in range(LOOKS_FOR_EACH_BORROW))
+
+        while not self.persist(look_for_a_while):
+            pass
 
     def write(self, change: Callable[[Connection], T]) -> T:
         """One transaction. `change` runs again if the answer to its commit is lost."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ...states.errors import StoreError
 from ...states.events import FORMAT
 from .connection import Connection
+from .schema import NEW_IN_FORMAT_2, UNINDEXED
 
 # An idle driver of format 1 lets go after a second.
 WAIT_SECONDS = 3.0
@@ -13,17 +14,21 @@ WAIT_SECONDS = 3.0
 FROM_1_TO_2 = (
     "DROP INDEX runs_by_phase",
     "ALTER TABLE runs RENAME COLUMN phase TO state_group",
-    "CREATE INDEX runs_by_state ON runs (state_group, created) WHERE parent IS NULL",
     "UPDATE events SET mark = NULL WHERE mark IS NOT NULL",
     "DROP INDEX events_marked",
     "ALTER TABLE events RENAME COLUMN mark TO snapshot",
-    "CREATE INDEX events_with_snapshot ON events (run, step, seq) WHERE snapshot IS NOT NULL",
     "ALTER TABLE pruned RENAME COLUMN id TO run",
     "ALTER TABLE events ADD COLUMN message_id TEXT",
-    "CREATE INDEX events_by_message ON events (run, message_id) WHERE message_id IS NOT NULL",
     "ALTER TABLE runs ADD COLUMN current_phase TEXT",
     "ALTER TABLE events ADD COLUMN phase TEXT",
     "ALTER TABLE events ADD COLUMN next_phase TEXT",
+    "ALTER TABLE events ADD COLUMN wait_key TEXT",
+    "ALTER TABLE runs ADD COLUMN tags TEXT",
+    "ALTER TABLE runs ADD COLUMN due_at DOUBLE PRECISION",
+    *NEW_IN_FORMAT_2,
+    # Decided runs are left until they are next written to, since a row does not say which of them are copies.
+    "UPDATE runs SET due_at = updated WHERE parent IS NULL AND (state_group = 'working' OR due > 0)",
+    f"INSERT INTO terms SELECT '{UNINDEXED}', created, id FROM runs WHERE parent IS NULL",
 )
 
 

@@ -42,17 +42,16 @@ WRITER_SETTINGS = {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "plan_cache_mode": "force_generic_plan",
-    "jit": "off",
 }
 APPEND = """
     WITH moved AS (
         UPDATE runs r SET updated = n.updated, state = n.state, reason = n.reason, steps = n.steps,
             tokens = n.tokens, cost = n.cost, current_phase = n.current_phase, state_group = n.state_group,
-            seq = n.seq + n.count,
+            seq = n.seq + n.count, due_at = CASE WHEN n.release THEN n.due_at ELSE r.due_at END,
             due = CASE WHEN n.release THEN n.due ELSE r.due END, owner = CASE WHEN NOT n.release THEN r.owner END
         FROM json_to_recordset($1) n (id text, count int, release bool, seq int, epoch int, owner text,
             updated float8, state text, reason text, steps int, tokens bigint, cost float8, due int,
-            current_phase text, state_group text)
+            current_phase text, due_at float8, state_group text)
         WHERE r.id = n.id AND (r.seq, r.epoch, r.owner) IS NOT DISTINCT FROM (n.seq, n.epoch, n.owner)
         RETURNING r.id),
     added AS (
@@ -88,6 +87,7 @@ class _Connection(Connection):
         default_ms = str(LEASE_SECONDS * 1000)
         self._settings = {
             "search_path": SCHEMA_NAME,
+            "jit": "off",  # Compiling takes a hundred times as long as these statements do.
             "synchronous_commit": chosen.get("synchronous_commit", "on"),
             "tcp_user_timeout": chosen.get("tcp_user_timeout", default_ms),
             "idle_in_transaction_session_timeout": chosen.get("idle_in_transaction_session_timeout", default_ms),

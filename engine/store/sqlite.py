@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from . import keeper, migrations, presence
 from .base import Store
 from .channel import Channel
 from .connection import Connection, Disconnected, NoStore
-from .schema import EVENT_COLUMNS, EventRow, FencedAppend, event_rows
+from .schema import EVENT_COLUMNS, EventRow, FencedAppend, Tally, event_rows
 from .tables import Cursor
 
 APPLICATION_ID = int.from_bytes(b"stlp")
@@ -35,11 +35,11 @@ SETTINGS = (
 INSERT_EVENT = f"INSERT INTO events ({', '.join(EVENT_COLUMNS)}) SELECT {', '.join('?' * len(EVENT_COLUMNS))}"
 FENCE = "WHERE id = ? AND seq = ? AND epoch = ? AND owner = ?"
 INSERT_FENCED = f"{INSERT_EVENT} FROM runs {FENCE}"
-SET_TOTALS = (
-    "UPDATE runs SET seq = ?, updated = ?, state = ?, reason = ?, steps = ?, tokens = ?, cost = ?, current_phase = ?"
-)
 # Setting a column rewrites its index even if the value is the same, so these wait until the driver lets go.
-SET_RELEASED = f"{SET_TOTALS}, due = ?, state_group = ?, owner = NULL"
+INDEXED = ("due", "due_at", "state_group")
+TOTALS = tuple(column for column in Tally._fields if column not in INDEXED)
+SET_TOTALS = f"UPDATE runs SET seq = ?, {' = ?, '.join(TOTALS)} = ?"
+SET_RELEASED = f"{SET_TOTALS}, {' = ?, '.join(INDEXED)} = ?, owner = NULL"
 
 Statement = tuple[str, Sequence[object]]
 BEGIN: Statement = ("BEGIN IMMEDIATE", ())
@@ -70,7 +70,7 @@ def _statements_for(append: FencedAppend) -> list[Statement]:
     fence = (run_id, *head)
     inserts = [(INSERT_FENCED, (*row, *fence)) for row in event_rows(run_id, head.seq, entries)]
     sql = SET_RELEASED if release else SET_TOTALS
-    values = tally if release else tally[:-2]
+    values = [getattr(tally, column) for column in (TOTALS + INDEXED if release else TOTALS)]
     return [*inserts, (f"{sql} {FENCE}", (head.seq + len(entries), *values, *fence))]
 
 
@@ -327,6 +327,11 @@ class MemoryStore(_Sqlite):
     def borrow(self, create: bool) -> Iterator[Connection]:
         with self._turn:
             yield self.connect(create)
+
+    def poll(self, query: Callable[[Connection], bool], should_look: Callable[[], bool]) -> None:
+        """Without keeping a connection, which here would keep everyone else out."""
+        while should_look() and not self.read(query, False):
+            pass
 
     def disappear(self, owner: str) -> None:
         self._present.discard(owner)

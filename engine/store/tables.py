@@ -3,13 +3,15 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ...states.events import FORMAT
-from .schema import RUN_COLUMNS, SCHEMA, Entry, EventRow, FencedAppend, Head, Label, Tally, event_rows, group_of
+from .schema import RUN_COLUMNS, SCHEMA, Due, Entry, EventRow, FencedAppend, Head, Label, Tally, event_rows
 
 # All that a listing shows.
 LISTED = tuple(column for column in RUN_COLUMNS if column != "state_group")
+NOT_IN_FORMAT_1 = ("current_phase", "tags", "due_at")
+TERMS_AT_ONCE = 500
 
 
 class Cursor(Protocol):
@@ -21,17 +23,6 @@ class Cursor(Protocol):
     def fetchone(self) -> Any: ...
 
     def fetchall(self) -> list[Any]: ...
-
-
-class Filter(NamedTuple):
-    """Which runs to list. `since` and `before` bound when they were last active."""
-
-    state: str | None = None
-    phase: str | None = None
-    reason: str | None = None
-    agent: str | None = None
-    since: float | None = None
-    before: float | None = None
 
 
 class Tables(ABC):
@@ -57,15 +48,18 @@ class Tables(ABC):
     def is_present(self, owner: str) -> bool:
         """Whether the process that holds this token is still there."""
 
-    def _column(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+    def column(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         return [value for (value,) in self.execute(sql, parameters).fetchall()]
 
-    def _since_format_2(self, column: str) -> str:
+    def since_format_2(self, column: str) -> str:
         return "CAST(NULL AS TEXT)" if self.format == 1 else column
 
     @property
-    def _listed(self) -> str:
-        return ", ".join(self._since_format_2(column) if column == "current_phase" else column for column in LISTED)
+    def listed(self) -> str:
+        """The columns `LISTED`, of `runs r`."""
+        return ", ".join(
+            self.since_format_2(f"r.{name}") if name in NOT_IN_FORMAT_1 else f"r.{name}" for name in LISTED
+        )
 
     def _update(self, run_id: str, **values: object) -> None:
         assignments = ", ".join(f"{column} = {self.ARG}" for column in values)
@@ -95,7 +89,7 @@ class Tables(ABC):
 
     def was_pruned(self, run_id: str) -> bool:
         column = "id" if self.format == 1 else "run"
-        return bool(self._column(f"SELECT 1 FROM pruned WHERE {column} = {self.ARG}", (run_id,)))
+        return bool(self.column(f"SELECT 1 FROM pruned WHERE {column} = {self.ARG}", (run_id,)))
 
     def bodies(self, run_id: str, after: int, count: int) -> list[tuple[int, str]]:
         sql = f"SELECT seq, body FROM events WHERE run = {self.ARG} AND seq > {self.ARG} ORDER BY seq LIMIT {self.ARG}"
@@ -103,7 +97,7 @@ class Tables(ABC):
 
     def bodies_of_step(self, run_id: str, step: int) -> list[str]:
         sql = f"SELECT body FROM events WHERE run = {self.ARG} AND step = {self.ARG} ORDER BY seq"
-        return self._column(sql, (run_id, step))
+        return self.column(sql, (run_id, step))
 
     def unmeasured_bodies(self, run_id: str, after: int, up_to: int, count: int) -> list[tuple[int, int, str]]:
         """The number, step and body of the events in a range, less the replies and results, which are most of it."""
@@ -141,7 +135,7 @@ class Tables(ABC):
         if not self._insert_run(label, tally, Head(len(entries), 1, owner)):
             # A copy shares its first events with its original, so only the last says who wrote it.
             return self.holds(label.id, len(entries) - 1, entries[-1:])
-        self.insert_events(event_rows(label.id, 0, entries))
+        self._insert_entries(label.id, 0, entries)
         return True
 
     def _insert_run(self, label: Label, tally: Tally, head: Head) -> bool:
@@ -152,19 +146,33 @@ class Tables(ABC):
     def append(self, run_id: str, head: Head, tally: Tally, entries: Sequence[Entry]) -> None:
         """Append after `head.seq` and set the ownership to `head`'s. The caller has locked and checked the row."""
         self._update(run_id, seq=head.seq + len(entries), epoch=head.epoch, owner=head.owner, **tally._asdict())
-        self.insert_events(event_rows(run_id, head.seq, entries))
+        self._insert_entries(run_id, head.seq, entries)
+
+    def _insert_entries(self, run_id: str, after: int, entries: Sequence[Entry]) -> None:
+        self.insert_events(event_rows(run_id, after, entries))
+        self.insert_terms(run_id, entries)
+
+    def insert_terms(self, run_id: str, entries: Sequence[Entry]) -> None:
+        terms = list({term for entry in entries for term in entry.terms})
+        for start in range(0, len(terms), TERMS_AT_ONCE):
+            some = terms[start : start + TERMS_AT_ONCE]
+            sql = f"""INSERT INTO terms SELECT new.column1, r.created, r.id
+                FROM runs r, (VALUES {", ".join([f"({self.ARG})"] * len(some))}) new
+                WHERE r.id = {self.ARG} AND r.parent IS NULL ON CONFLICT DO NOTHING"""
+            self.execute(sql, (*some, run_id))
 
     def remove(self, run_id: str, remember: bool) -> None:
-        self.execute(f"DELETE FROM events WHERE run = {self.ARG}", (run_id,))
+        for table in ("events", "terms", "pruned"):
+            self.execute(f"DELETE FROM {table} WHERE run = {self.ARG}", (run_id,))
         self.execute(f"DELETE FROM runs WHERE id = {self.ARG}", (run_id,))
-        self.execute(f"DELETE FROM pruned WHERE run = {self.ARG}", (run_id,))
         if remember:
             self.execute(f"INSERT INTO pruned (run) VALUES ({self.ARG})", (run_id,))
 
-    def index(self, label: Label, tally: Tally, seq: int) -> None:
-        """Write a run's row afresh from its journal."""
-        self._insert_run(label, tally, Head(seq, 1, None))
-        self._update(label.id, seq=seq, **tally._asdict())
+    def index(self, label: Label, tally: Tally, entries: Sequence[Entry]) -> None:
+        """Write a run's row afresh from its whole journal, and clear its terms."""
+        self._insert_run(label, tally, Head(len(entries), 1, None))
+        self._update(label.id, seq=len(entries), **tally._asdict())
+        self.execute(f"DELETE FROM terms WHERE run = {self.ARG}", (label.id,))
 
     def replace_snapshots(self, run_id: str, snapshots: dict[int, str]) -> None:
         """`snapshots` are by the number of their event."""
@@ -177,7 +185,7 @@ class Tables(ABC):
 
     def owners(self) -> list[str]:
         """The tokens of the processes that may be driving."""
-        return self._column("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
+        return self.column("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
 
     def lengths(self, owner: str) -> dict[str, int]:
         return dict(self.execute(f"SELECT id, seq FROM runs WHERE owner = {self.ARG}", (owner,)).fetchall())
@@ -186,39 +194,39 @@ class Tables(ABC):
         sql = f"UPDATE runs SET owner = NULL WHERE id = {self.ARG} AND epoch = {self.ARG} AND owner = {self.ARG}"
         self.execute(sql, (run_id, head.epoch, head.owner))
 
-    def due(self, agent: str, limit: int) -> list[tuple[str, int]]:
-        """Submitted runs that want a driver and have none, with their lengths."""
-        sql = f"SELECT id, seq FROM runs WHERE due = 1 AND agent = {self.ARG} AND owner IS NULL LIMIT {self.ARG}"
+    def has_due(self, agent: str, now: float) -> bool:
+        """The cheapest look that there is. It counts the runs that are being driven."""
+        sql = f"SELECT 1 FROM runs WHERE agent = {self.ARG} AND due_at <= {self.ARG} LIMIT 1"
+        return bool(self.column(sql, (agent, now)))
+
+    def due_now(self, agent: str, now: float, limit: int) -> list[tuple[str, int]]:
+        """The runs for which a worker has something to do and that nobody is driving, longest due first."""
+        owners = self.column("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
+        gone = [owner for owner in owners if not self.is_present(owner)]
+        is_free = " OR ".join(["owner IS NULL", *[f"owner = {self.ARG}"] * len(gone)])
+        sql = f"""SELECT id, seq FROM runs WHERE agent = {self.ARG} AND due_at <= {self.ARG} AND ({is_free})
+            ORDER BY due_at LIMIT {self.ARG}"""
+        return self.execute(sql, (agent, now, *gone, limit)).fetchall()
+
+    def to_pass_on(self, agent: str, due: Due, limit: int) -> list[tuple[str, int, float]]:
+        """Submitted runs that Temporal has yet to hear of, with their lengths and the times when they are due."""
+        sql = f"""SELECT id, seq, due_at FROM runs WHERE due = {due:d} AND agent = {self.ARG} AND owner IS NULL
+            LIMIT {self.ARG}"""
         return self.execute(sql, (agent, limit)).fetchall()
 
     def passed_on(self, run_id: str, seq: int) -> None:
-        self.execute(f"UPDATE runs SET due = 2 WHERE id = {self.ARG} AND seq = {self.ARG} AND due = 1", (run_id, seq))
+        sql = f"""UPDATE runs SET due = CASE due WHEN {Due.NOW:d} THEN {Due.PASSED_ON:d} ELSE {Due.NOTHING:d} END
+            WHERE id = {self.ARG} AND seq = {self.ARG} AND due IN ({Due.NOW:d}, {Due.LATER:d})"""
+        self.execute(sql, (run_id, seq))
 
     # Finding runs
 
     def row(self, run_id: str) -> dict[str, Any] | None:
-        row = self.execute(f"SELECT {self._listed} FROM runs WHERE id = {self.ARG}", (run_id,)).fetchone()
+        row = self.execute(f"SELECT {self.listed} FROM runs r WHERE id = {self.ARG}", (run_id,)).fetchone()
         return dict(zip(LISTED, row, strict=True)) if row else None
 
-    def listing(self, wanted: Filter, limit: int, offset: int) -> list[dict[str, Any]]:
-        """Top-level runs, newest first."""
-        conditions = {
-            "phase =" if self.format == 1 else "state_group =": wanted.state and group_of(wanted.state),
-            "state =": wanted.state,
-            f"{self._since_format_2('current_phase')} =": wanted.phase,
-            "reason =": wanted.reason,
-            "agent =": wanted.agent,
-            "updated >=": wanted.since,
-            "updated <": wanted.before,
-        }
-        given = {f"{test} {self.ARG}": value for test, value in conditions.items() if value is not None}
-        sql = f"""SELECT {self._listed} FROM runs WHERE {" AND ".join(["parent IS NULL", *given])}
-            ORDER BY created DESC LIMIT {self.ARG} OFFSET {self.ARG}"""
-        rows = self.execute(sql, (*given.values(), limit, offset)).fetchall()
-        return [dict(zip(LISTED, row, strict=True)) for row in rows]
-
     def children(self, run_id: str) -> list[str]:
-        return self._column(f"SELECT id FROM runs WHERE parent = {self.ARG} ORDER BY created, id", (run_id,))
+        return self.column(f"SELECT id FROM runs WHERE parent = {self.ARG} ORDER BY created, id", (run_id,))
 
     def family(self, run_id: str) -> list[str]:
         """A run and its descendants, parents first."""
@@ -231,15 +239,15 @@ class Tables(ABC):
         sql = f"""SELECT id FROM runs WHERE parent IS NULL AND updated < {self.ARG} AND due = 0
             AND (state = 'finished' OR reason = 'cancelled')"""
         if only is None:
-            return self._column(sql, (before,))
-        return self._column(f"{sql} AND id = {self.ARG}", (before, only))
+            return self.column(sql, (before,))
+        return self.column(f"{sql} AND id = {self.ARG}", (before, only))
 
     def journal_ids(self) -> list[str]:
-        return self._column("SELECT run FROM events WHERE seq = 1")
+        return self.column("SELECT run FROM events WHERE seq = 1")
 
     def measures(self, since: float, until: float) -> list[tuple[Any, ...]]:
         """The replies, call outcomes and moves in a window, oldest first."""
-        phases = ", ".join(map(self._since_format_2, ("e.phase", "e.next_phase", "r.current_phase")))
+        phases = ", ".join(map(self.since_format_2, ("e.phase", "e.next_phase", "r.current_phase")))
         sql = f"""SELECT e.run, e.seq, e.at, e.outcome, e.tool, e.seconds, e.tokens, e.cost, r.agent, r.state, {phases}
             FROM events e CROSS JOIN runs r
             WHERE e.outcome IS NOT NULL AND e.at >= {self.ARG} AND e.at < {self.ARG} AND r.id = e.run ORDER BY e.at"""

@@ -11,6 +11,7 @@ from ..blocks import Block
 from ..definition import ErrorResult, Options, Tool
 from ..forks import PerProcess
 from ..schemas import Validator
+from ..waits import Timeout
 from .entries import Choices, Server
 from .loop import submit
 from .offers import Choice, Offer, chosen, offers_in
@@ -62,6 +63,7 @@ class Catalog:
         idempotent: Choice,
         defer_loading: Choice,
         timeout: float | None,
+        approval_timeout: Timeout,
     ) -> list[Tool[..., Any]]:
         """The tools that are wanted and can be used. One that cannot is an error only if `only` names it."""
         gated = self._chosen(approval, lambda entry: entry.approval)
@@ -80,6 +82,7 @@ class Catalog:
                     offer,
                     parameters,
                     approval=offer in gated,
+                    approval_timeout=approval_timeout if offer in gated else None,
                     idempotent=offer in safe,
                     defer_loading=offer in deferred,
                     timeout=timeout,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ...states.errors import InvalidTool
 from ..definition import DEFAULT_TIMEOUT, Tool
+from ..waits import Timeout
 from .loop import submit
 from .offers import Choice
 
@@ -43,6 +44,7 @@ def mcp_tools(
     *,
     only: Collection[str] | None = None,
     approval: Choice = False,
+    approval_timeout: Timeout = None,
     idempotent: Choice = False,
     defer_loading: Choice = False,
     timeout: float | None = DEFAULT_TIMEOUT,
@@ -63,7 +65,7 @@ def mcp_tools(
     tools = McpTools(links)
     try:
         catalog = Catalog(links, prefix)
-        tools += catalog.tools(only, approval, idempotent, defer_loading, timeout)
+        tools += catalog.tools(only, approval, idempotent, defer_loading, timeout, approval_timeout)
         tools.unusable = catalog.unusable
     except BaseException:
         tools.close()

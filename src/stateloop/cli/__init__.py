@@ -13,6 +13,7 @@ from typer import Option
 
 from ..states.errors import ReplayMismatch, RunBusy, RunNotFinished, StateloopError, StoreError
 from . import (
+    answer,
     approve,
     backup,
     chat,
@@ -49,6 +50,8 @@ VERBS: dict[str, Callable[..., None]] = {
     "approve": approve.approve,
     "deny": approve.deny,
     "resolve": approve.resolve,
+    "answer": answer.answer,
+    "signal": answer.signal,
     "pause": pause.pause,
     "cancel": pause.cancel,
     "send": send.send,

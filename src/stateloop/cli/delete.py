@@ -2,16 +2,23 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from .common.options import AsJson, RunId, Store, parse_age, runs_in
+from .common.options import AsJson, Store, Tags, parse_age, read_tags, runs_in
 from .common.output import print_done
 
 
-def delete(run_id: RunId, store: Store = None, as_json: AsJson = False) -> None:
-    """Remove a run and its sub-agents for good."""
-    runs_in(store).delete(run_id)
-    print_done(f"Deleted {run_id}.", {"deleted": [run_id]}, as_json)
+def delete(
+    run_id: Annotated[str | None, Argument(metavar="[RUN_ID]")] = None,
+    tags: Tags = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a run, or every run with the tags, and their sub-agents for good."""
+    from ..display.formats import plural
+
+    removed = runs_in(store).delete(run_id, tags=read_tags(tags))
+    print_done(f"Deleted {run_id or plural(len(removed), 'run')}.", {"deleted": removed}, as_json)
 
 
 def prune(

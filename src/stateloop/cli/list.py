@@ -1,20 +1,22 @@
 """`stateloop list`: a table of runs."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from .common.options import AgentName, AsJson, Store, parse_age, runs_in
+from .common.options import AgentName, AsJson, Store, Tags, parse_age, read_tags, runs_in
 
 if TYPE_CHECKING:
-    from ..engine.runs.api import RunInfo
+    from ..engine.runs.index import RunInfo
 
 
 def list_runs(
     state: Annotated[str | None, Option(help="Only runs in this state.")] = None,
     phase: Annotated[str | None, Option(help="Only runs in this phase.")] = None,
+    reason: Annotated[str | None, Option(help="Only runs that rest for this reason, such as approval.")] = None,
     agent: AgentName = None,
+    tags: Tags = None,
+    text: Annotated[str | None, Option(help="Only runs whose users said all these words.")] = None,
     since: Annotated[str | None, Option(help="Only runs active within this time, such as 12h.")] = None,
     older_than: Annotated[str | None, Option(help="Only runs idle for this long, such as 30d.")] = None,
     limit: int = 50,
@@ -28,9 +30,20 @@ def list_runs(
     runs = runs_in(store)
     young = parse_age(since) if since else None
     old = parse_age(older_than) if older_than else None
-    found = runs.list(state=state, phase=phase, agent=agent, since=young, before=old, limit=limit, page=page)
+    found = runs.list(
+        state=state,
+        phase=phase,
+        reason=reason,
+        agent=agent,
+        tags=read_tags(tags),
+        text=text,
+        since=young,
+        before=old,
+        limit=limit,
+        page=page,
+    )
     if as_json:
-        say_json([asdict(info) | {"interrupted": info.interrupted} for info in found])
+        say_json(found)
     elif not found:
         note(f"There are no such runs in {runs.store.name}. `stateloop run` starts one.")
     else:

@@ -22,14 +22,13 @@ def replay(
 ) -> None:
     """Check today's agent against a recording, offline."""
     from ..display.formats import plural
-    from ..display.reports import print_run_json
-    from ..display.terminal import say
+    from ..display.terminal import say, say_json
     from .common.agents import choose_agent
 
     agent = choose_agent(app, store, model, folder, mcp)
     before = [choose_agent(each, store) for each in earlier or ()]
     replayed = agent.replay(recording, live_tools=live_tools, earlier=before)
     if as_json:
-        print_run_json(replayed)
+        say_json(replayed)
     else:
         say(f"The replay matches: {plural(replayed.steps, 'step')}, ending {replayed.state}.", "green")

@@ -18,9 +18,11 @@ from .common.options import (
     NewId,
     Prompt,
     Store,
+    Tags,
     limits_from,
     read_data,
     read_prompt,
+    read_tags,
 )
 
 
@@ -29,6 +31,7 @@ def run(
     app: MaybeApp = None,
     run_id: NewId = None,
     data: Data = None,
+    tags: Tags = None,
     model: Model = None,
     folder: Folder = None,
     mcp: Mcp = None,
@@ -48,4 +51,5 @@ def run(
     limits = limits_from(locals())
     agent = choose_agent(app, store, model, folder, mcp)
     progress = RunDisplay(agent, commands_for(agent, app, folder, mcp), as_json)
-    raise Exit(progress.drive(agent.stream(read_prompt(prompt), run_id=run_id, data=read_data(data), limits=limits)))
+    stream = agent.stream(read_prompt(prompt), run_id=run_id, data=read_data(data), tags=read_tags(tags), limits=limits)
+    raise Exit(progress.drive(stream))

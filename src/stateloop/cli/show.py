@@ -20,7 +20,7 @@ def show(
     """Print a run's timeline."""
     from ..display.commands import Commands
     from ..display.descriptions import activity
-    from ..display.reports import print_run_json, print_totals, print_ways_on
+    from ..display.reports import print_totals, print_ways_on
     from ..display.terminal import say, say_json
     from ..display.timeline import Timeline
     from ..engine.runs.timeline import up_to_step
@@ -30,7 +30,7 @@ def show(
         (say_json if as_json else say)(runs.original(run_id, result))
         return
     if as_json:
-        print_run_json(runs.wait(run_id) if follow else runs.get(run_id, step=step))
+        say_json(runs.wait(run_id) if follow else runs.get(run_id, step=step))
         return
     if step is not None and step > runs.info(run_id).steps and not follow:
         raise InvalidInput(f"Run {run_id!r} has no step {step}.")

@@ -4,7 +4,21 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from .common.options import App, AsJson, By, Data, NewId, Prompt, RunId, Store, read_data, read_prompt, runs_in
+from .common.options import (
+    App,
+    AsJson,
+    By,
+    Data,
+    NewId,
+    Prompt,
+    RunId,
+    Store,
+    Tags,
+    read_data,
+    read_prompt,
+    read_tags,
+    runs_in,
+)
 from .common.output import print_change
 
 
@@ -13,6 +27,7 @@ def submit(
     app: App,
     run_id: NewId = None,
     data: Data = None,
+    tags: Tags = None,
     wait: Annotated[bool, Option("--wait", help="Wait for the run to rest, and print its answer.")] = False,
     store: Store = None,
     as_json: AsJson = False,
@@ -23,7 +38,7 @@ def submit(
     from .common.agents import choose_agent, commands_for
 
     agent = choose_agent(app, store)
-    run_id = agent.submit(read_prompt(prompt), run_id=run_id, data=read_data(data))
+    run_id = agent.submit(read_prompt(prompt), run_id=run_id, data=read_data(data), tags=read_tags(tags))
     if wait:
         note(run_id)
         progress = RunDisplay(agent, commands_for(agent, app), as_json)

@@ -1,4 +1,4 @@
-"""`stateloop worker`: drive the runs that were submitted."""
+"""`stateloop worker`: drive the runs that are due."""
 
 from typing import Annotated
 
@@ -9,33 +9,23 @@ from .common.options import App, Store, needs_extra
 
 def worker(
     app: App,
+    local: Annotated[bool, Option("--local", help="Drive every run that can go on, with no Temporal.")] = False,
     concurrency: Annotated[int, Option(min=1, help="Runs to drive at once.")] = 50,
     store: Store = None,
 ) -> None:
-    """Drive submitted runs, with Temporal delivering them. SIGTERM drains it."""
-    import asyncio
+    """Drive submitted runs, with Temporal delivering them, or with --local all that are due. SIGTERM drains it."""
     import logging
-    import signal
+    from importlib import import_module
 
     from ..display.terminal import note
+    from ..fleet import work
     from .common.agents import choose_agent
+    from .common.draining import until_signalled
 
-    with needs_extra("temporal"):
-        from ..fleet import work
+    if not local:
+        with needs_extra("temporal"):
+            import_module("temporalio")
     agent = choose_agent(app, store)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-
-    async def serve() -> None:
-        stop = asyncio.Event()
-        loop = asyncio.get_running_loop()
-
-        def drain(number: int, frame: object) -> None:
-            signal.signal(number, signal.SIG_DFL)  # A second one stops it at once.
-            loop.call_soon_threadsafe(stop.set)
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, drain)
-        note(f"Working on the runs of {agent.name} in {agent.runs.store.name}.")
-        await work(agent, concurrency=concurrency, stop=stop)
-
-    asyncio.run(serve())
+    note(f"Working on the runs of {agent.name} in {agent.runs.store.name}.")
+    until_signalled(lambda stop: work(agent, local=local, concurrency=concurrency, stop=stop))

@@ -12,6 +12,8 @@ COLOURS = {
     "started": BLUE,
     "in-doubt": RED,
     "suspended": VIOLET,
+    "waiting": VIOLET,
+    "answered": GREY,
     "done": GREEN,
 }
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..display.descriptions import describe_event, user_words
 from ..display.formats import as_json, plural, shorten
 from ..engine.journal.reader import moments
+from ..engine.runs.updates import call_ended
 from ..states import events as ev
 from ..states.history import describe_all, text_of
 from ..tools.values import inert
@@ -62,14 +63,13 @@ def _steps(events: Iterable[ev.Event]) -> list[_Step]:
             step.arrows.append(Arrow(None, None, f"{call.name} was refused: {event.error}"))
             step.errors += 1
             continue
-        elif call and isinstance(event, ev.CallReturned | ev.CallRefused | ev.CallDoubted):
-            failed = not isinstance(event, ev.CallReturned) or bool(event.is_error)
-            said = describe_all(event.content) if isinstance(event, ev.CallReturned) else event.error
-            step.arrows.append(Arrow("Tools", "Model", f"{call.name}{' failed' if failed else ''}: {said}"))
-            step.errors += failed
+        elif ended := call_ended(moment):
+            failed = " failed" * ended.is_error
+            step.arrows.append(Arrow("Tools", "Model", f"{ended.name}{failed}: {describe_all(ended.content)}"))
+            step.errors += ended.is_error
             continue
         elif line := describe_event(moment):
-            decides = isinstance(event, ev.Control) and call and not isinstance(event, ev.EndedLate)
+            decides = isinstance(event, ev.Control) and call and not isinstance(event, ev.EndedLate | ev.WaitedLate)
             step.arrows.append(Arrow("Person", "Tools", line) if decides else Arrow(None, None, line))
         else:
             continue

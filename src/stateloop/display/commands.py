@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..engine.model.errors import MAX_TOKENS_HINT, NOT_FOUND_HINT
+from ..engine.runs.controls import is_past
 from ..engine.store import Store, is_default
+from ..states.call import Pending
 from ..states.caps import room_to_go_on
 from ..states.readiness import needs
 from ..states.run import Run
@@ -37,8 +39,13 @@ class Commands:
         lines = []
         for call in run.pending:
             ids = [run.id, call.id]
+            if is_past(call.deadline):
+                continue
             if call.reason == "approval":
                 lines += [self.line("approve", ids), self.line("deny", ids)]
+            elif call.reason == "waiting":
+                lines += [self.line("signal", [call.key, "VALUE"])] if call.key else []
+                lines += [self.line("answer", [*ids, "ANSWER"])] if _needs_answer(call) else []
             else:
                 lines.append(self.line("resolve", ids, "--result", "WHAT_HAPPENED") + "  # or --error, --retry")
         is_named = self.agent_options is not None or run.agent == BUILT_IN or os.environ.get("STATELOOP_APP")
@@ -54,3 +61,7 @@ class Commands:
         elif NOT_FOUND_HINT in (run.detail or ""):
             options += [*(["--model", "MODEL"] if run.agent == BUILT_IN else []), "--adopt"]
         return [*lines, self.resume(run.id, *options)]
+
+
+def _needs_answer(call: Pending) -> bool:
+    return bool(call.question) or not (call.key or call.deadline)

@@ -3,12 +3,13 @@
 import re
 from typing import Any
 
-from ..engine.runs.api import RunInfo
+from ..engine.runs.index import RunInfo
 from ..states import events as ev
+from ..states.call import Pending
 from ..states.fold import Moment
 from ..states.history import describe_all
 from ..states.phase_table import MOVE_TO
-from .formats import as_json, money, plural
+from .formats import as_json, clock, money, plural
 
 
 def activity(info: RunInfo) -> str:
@@ -16,6 +17,18 @@ def activity(info: RunInfo) -> str:
     return (
         "live" if info.live else "queued" if info.queued else "interrupted" if info.interrupted else info.reason or ""
     )
+
+
+def describe_terms(call: Pending) -> list[str]:
+    """What a call waits for, and until when."""
+    lines = [call.question] if call.question else []
+    if call.choices:
+        lines.append(f"one of: {', '.join(map(as_json, call.choices))}")
+    elif call.answer_schema and call.answer_schema != {"type": "string"}:
+        lines.append(f"of the type: {as_json(call.answer_schema)}")
+    lines += [f"for the signal: {call.key}"] if call.key else []
+    until = "denied unless approved by" if call.reason == "approval" else "until"
+    return lines + ([f"{until}: {clock(call.deadline)}"] if call.deadline else [])
 
 
 def _settings(limits: dict[str, Any]) -> str:
@@ -42,6 +55,10 @@ def describe_event(moment: Moment) -> str | None:
         name = f"the move to {moment.call.input.get('phase')}"
     by = getattr(event, "by", None) or "someone"
     match event:
+        case ev.Started() if event.history or event.tags:
+            tags = [f"the tags {_settings(event.tags)}"] if event.tags else []
+            earlier = [plural(len(event.history), "earlier message")] if event.history else []
+            return f"began with {' and '.join(earlier + tags)}"
         case ev.Resumed():
             parts = [_settings(event.limits or {}), "for a last answer" if event.last_answer else ""]
             verb = "resumed" if moment.step or not event.limits else "set"
@@ -61,7 +78,7 @@ def describe_event(moment: Moment) -> str | None:
         case ev.RequestDropped():
             spent = event.spent
             used = f", after {spent.usage.total_tokens:,} tokens ({money(spent.cost)})" if spent else ""
-            return f"the request was dropped{used}"
+            return f"the request was dropped{used}" + (f"; the reply so far: {event.text}" if event.text else "")
         case ev.SummaryPlanned():
             clipped = f", with each text cut to {event.clip:,} characters" if event.clip else ""
             return f"compaction: summarising the first {event.cut} messages{clipped}"
@@ -79,6 +96,8 @@ def describe_event(moment: Moment) -> str | None:
             return f"stayed in the phase {moment.phase}, since {event.error or 'no guard held'}"
         case ev.ExitGated():
             return f"the move to {event.to} needs approval"
+        case ev.ExitDecided(timed_out=True):
+            return f"nobody approved the move to {event.to} in time"
         case ev.ExitDecided():
             verb = "approved" if event.approved else "denied"
             return f"{by} {verb} the move to {event.to}" + (f": {event.why}" if event.why else "")
@@ -94,6 +113,16 @@ def describe_event(moment: Moment) -> str | None:
             return f"{by} resolved {name} as {'an error' if event.is_error else 'done'}: {describe_all(event.content)}"
         case ev.RetryAllowed():
             return f"{by} let {name} run again"
+        case ev.BeginsWait(terms=terms):
+            key = f" for the signal {terms.key}" if terms.key else ""
+            until = "" if terms.timeout is None else f" until {clock(event.at + terms.timeout)}"
+            return f"{name} waits{key}{until}" + (f", and asks: {terms.question}" if terms.question else "")
+        case ev.Answered():
+            return f"{by} {'signalled' if event.is_signal else 'answered'} {name}"
+        case ev.TimedOut(is_error=True):
+            return f"{name} timed out"
+        case ev.EndedLate(by=str()):
+            return f"{by} found the outcome of {name}"
         case ev.EndedLate():
             effect = "" if moment.call else ", and changed nothing"
             return f"{name} returned late{effect}: {describe_all(event.content)}"

@@ -1,7 +1,9 @@
 """Texts, sums of money, times and counts, as people read them."""
 
 import json
+import textwrap
 import time
+from datetime import datetime
 from typing import Any
 
 
@@ -9,6 +11,11 @@ def shorten(text: str, chars: int) -> str:
     """The text on one line of at most `chars` characters."""
     line = " ".join(text[: chars * 4].split())
     return line if len(line) <= chars and len(text) <= chars * 4 else line[: chars - 1] + "…"
+
+
+def set_off(text: str) -> str:
+    """With a bar before each line, so that none can pass for the program's own."""
+    return textwrap.indent(text, "  │ ", lambda line: True)
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
@@ -39,6 +46,11 @@ def age(at: float) -> str:
         if seconds >= size:
             return f"{seconds // size:.0f} {unit} ago"
     return f"{seconds:.0f} s ago"
+
+
+def clock(at: float) -> str:
+    """A Unix time in the local zone, such as `2027-01-04 15:30:48 UTC`."""
+    return datetime.fromtimestamp(at).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def plural(count: int, noun: str) -> str:

@@ -11,16 +11,17 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 from ..engine.agent import Agent
-from ..engine.driver import updates
 from ..engine.driver.sync import resume_hint
+from ..engine.runs import updates
+from ..states.call import Pending
 from ..states.history import describe_all
 from ..states.run import Run
 from ..states.table import AWAITING, FAILED, FINISHED
-from .approvals import ask_for_approval
+from .asking import ask_about, can_ask
 from .commands import Commands
 from .formats import as_json, duration, money, plural, shorten
-from .reports import exit_code, print_run_json, print_ways_on
-from .terminal import DIM, note, say
+from .reports import exit_code, print_ways_on
+from .terminal import DIM, note, say, say_json
 
 LINE_CHARS = 160
 
@@ -33,7 +34,7 @@ class RunDisplay:
     commands: Commands
     as_json: bool = False
     asks: bool = field(default_factory=lambda: sys.stdin.isatty() and sys.stderr.isatty())
-    """Whether to ask for approvals here, or leave the run paused."""
+    """Whether to ask for approvals and answers here, or leave the run paused."""
     explains: bool = True
     """Whether to print how an unfinished run can go on."""
     chatting: bool = False
@@ -42,15 +43,18 @@ class RunDisplay:
     _answer_shown: bool = False
 
     def drive(self, stream: Generator[Any, None, None]) -> int:
-        """Follow a run until it rests, asking for approvals on the way. Returns the exit code."""
+        """Follow a run until it rests, asking for approvals and answers on the way. Returns the exit code."""
         resume_hint.set(self._hint)
         run = self._follow(stream)
-        while run.reason == "approval" and self.asks and not self.as_json:
-            if not all(ask_for_approval(self.agent.runs, run, call) for call in run.pending):
+        while run.reason in ("approval", "waiting") and (calls := self._to_ask(run)):
+            if not all(ask_about(self.agent.runs, run, call) for call in calls):
                 run = self.agent.runs.get(run.id)
                 break
             run = self._follow(self.agent.stream(run_id=run.id))
         return self.report(run)
+
+    def _to_ask(self, run: Run[Any]) -> list[Pending]:
+        return [call for call in run.pending if can_ask(call)] if self.asks and not self.as_json else []
 
     def _hint(self, run_id: str) -> str:
         return "Interrupted, and saved." + ("" if self.chatting else f" Go on with: {self.commands.resume(run_id)}")
@@ -116,12 +120,14 @@ class RunDisplay:
     def report(self, run: Run[Any]) -> int:
         """Print the answer, or how to go on. Returns the exit code."""
         if self.as_json:
-            print_run_json(run)
+            say_json(run)
         elif run.state == FINISHED and not self._answer_shown:
             say(run.text)
         if run.state == FINISHED and not self.chatting:
             figures = f"{plural(run.steps, 'step')}, {run.usage.total_tokens:,} tokens, cost {money(run.cost)}"
             note(f"{run.id} finished: {figures}", DIM)
+        elif run.reason == "cancelled" and self.chatting:
+            note("The last answer was stopped.", DIM)
         elif run.state != FINISHED and self.explains:
             print_ways_on(run, self.commands)
         return exit_code(run)

@@ -8,8 +8,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import typer
-from pydantic_core import to_jsonable_python
 
+from ..engine.runs.serialising import jsonable
 from ..tools.values import inert
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def note(text: str, colour: str | None = None) -> None:
 
 
 def say_json(value: Any, indent: int | None = 2) -> None:
-    typer.echo(json.dumps(to_jsonable_python(value), indent=indent))
+    typer.echo(json.dumps(jsonable(value), indent=indent))
 
 
 def say_table(header: Sequence[str], rows: Iterable[tuple[Sequence[str], str | None]]) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from ..engine.driver.updates import call_ended
 from ..engine.journal.reader import moments
 from ..engine.runs.api import Runs
+from ..engine.runs.updates import call_ended
 from ..states import events as ev
 from ..states import history
 from ..states.errors import RunNotFound

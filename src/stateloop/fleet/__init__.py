@@ -1,4 +1,4 @@
-"""Workers on Temporal. It delivers the work and notices dead workers; the journal stays the only record."""
+"""Workers, which drive the runs that are due: on one machine by themselves, and on several with Temporal."""
 
 from .worker import work
 

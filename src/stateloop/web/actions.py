@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from ..engine.inputs import checked_arguments
+from ..engine.inputs import checked_arguments, checked_json
 from ..engine.runs.api import Runs
 from ..states.errors import InvalidInput
 from ..states.limits import Limits
+from ..tools.waits import answer_from_text
 
 Form = dict[str, str]
 
@@ -42,6 +43,11 @@ def act(runs: Runs, form: Form) -> tuple[str, str]:
         case "resolve-retry":
             runs.resolve(run_id, call, retry=True, step=step)
             return run_id, "The call may run again."
+        case "answer" | "choose" as action:
+            schema = next((each.answer_schema for each in runs.get(run_id).pending if each.id == call), None)
+            value = checked_json("The choice", text) if action == "choose" else answer_from_text(schema, text)
+            runs.answer(run_id, call, value, step=step)
+            return run_id, "Answered."
         case "pause":
             run = runs.pause(run_id)
             return run_id, f"The run is {run.state}." if run.at_rest else "It pauses when what is under way has ended."

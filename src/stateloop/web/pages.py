@@ -24,11 +24,12 @@ from ..display.descriptions import activity
 from ..engine.agent import Agent
 from ..engine.driver.session import Session
 from ..engine.driver.start import Order
-from ..engine.runs.api import RunInfo, Runs
-from ..engine.runs.controls import unread_around
+from ..engine.runs.api import Runs
+from ..engine.runs.controls import is_past, unread_around
+from ..engine.runs.index import RunInfo
 from ..states.caps import room_to_go_on
 from ..states.errors import InvalidInput, RunBusy, RunNotFound, StateloopError, StoreError
-from ..states.readiness import is_due, needs
+from ..states.readiness import is_due, needs, next_deadline
 from ..states.table import PAUSED, State
 from ..tools.values import inert
 from . import pictures
@@ -60,6 +61,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals |= {"formats": formats, "pictures": pictures, "activity": activity, "link": link}
     templates.globals |= {"states": list(State), "windows": WINDOWS, "page_steps": PAGE_STEPS, "move_of": move_of}
+    templates.globals["is_past"] = is_past
     templates.globals["once"] = lambda: secrets.token_hex(8)
     templates.filters["clock"] = lambda at: datetime.fromtimestamp(at).strftime("%d %b %H:%M")
     return templates
@@ -138,7 +140,9 @@ class Inspector:
         talk = conversation(self._runs.store, info.id, last, is_latest=last == info.steps)
         run = talk.run
         at_rest = not (info.live or info.queued)
-        can_resume = at_rest and not info.parent and not run.pending and needs(run) != "message"
+        is_overdue = is_past(next_deadline(run))
+        is_held_up = run.pending and needs(run) == "decision" and not is_overdue
+        can_resume = at_rest and not info.parent and not is_held_up and needs(run) != "message"
         return self._page(
             "run",
             status,
@@ -152,7 +156,7 @@ class Inspector:
             can_resume=can_resume and not run.origin.redacted,
             notes=unread_around(self._runs.store, run) if run.pending else [],
             room=room_to_go_on(run),
-            is_ready=is_due(run),
+            is_ready=is_due(run) or is_overdue,
             resumes_here=run.steering.submitted or self._drives(info),
             command=Commands(self._runs.store).ways_on(run)[-1],
         )

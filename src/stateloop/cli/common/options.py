@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Prompt = Annotated[str, Argument(help="The task, or - to read it from standard input.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID")]
-CallId = Annotated[str, Argument(metavar="CALL_ID", help="As `show` lists it.")]
+CallId = Annotated[str | None, Argument(metavar="[CALL_ID]", help="As `show` lists it, if more than one waits.")]
 NewId = Annotated[str | None, Option("--id", "--run-id", help="The run's id; by default a random one.")]
 Store = Annotated[
     str | None,
@@ -35,6 +35,7 @@ AgentName = Annotated[str | None, Option(help="Only the agent with this name.")]
 By = Annotated[str | None, Option(help="Who decided. Default: the login name.")]
 MessageId = Annotated[str | None, Option(help="A message with a known id is not delivered again.")]
 Data = Annotated[str | None, Option(metavar="JSON", help="The run's data to begin with.")]
+Tags = Annotated[list[str] | None, Option("--tag", metavar="NAME=VALUE", help="A tag. Give it once for each.")]
 MaxSteps = Annotated[int | None, Option(help="Model calls since the last user message.")]
 MaxTokens = Annotated[int | None, Option(help="Output tokens in one reply.")]
 MaxTotalTokens = Annotated[int | None, Option(help="Tokens in the whole run.")]
@@ -56,6 +57,13 @@ def read_data(text: str | None) -> Any:
     from ...engine.inputs import checked_json
 
     return None if text is None else checked_json("--data", text)
+
+
+def read_tags(given: list[str] | None) -> dict[str, str] | None:
+    tags = {name: value for name, sign, value in (tag.partition("=") for tag in given or ()) if sign}
+    if len(tags) != len(given or ()):
+        raise InvalidInput("Write each tag as NAME=VALUE, such as --tag user=42, and give a name only once.")
+    return tags or None
 
 
 def runs_in(store: str | None) -> "Runs":

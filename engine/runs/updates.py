@@ -1,7 +1,5 @@
-"""What `stream` yields, and the buffer that it yields from."""
+"""What `stream` and `watch` yield."""
 
-import asyncio
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +7,6 @@ from ...states import events as ev
 from ...states.fold import Moment
 from ...states.history import Content
 from ...states.table import Reason, State
-from ...tools.threads import Job, post
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +53,11 @@ class PhaseChanged:
 
 
 @dataclass(frozen=True, slots=True)
+class MessageDelivered:
+    """The user's later messages have entered the history, so the text that follows is another answer."""
+
+
+@dataclass(frozen=True, slots=True)
 class CallStarted:
     """A call is saved as started, and its tool is about to run."""
 
@@ -75,17 +77,25 @@ class CallEnded:
     seconds: float
 
 
-Update = TextDelta | ThinkingDelta | Discard | StateChanged | PhaseChanged | CallStarted | CallEnded
+Delta = TextDelta | ThinkingDelta
+Update = Delta | Discard | StateChanged | PhaseChanged | MessageDelivered | CallStarted | CallEnded
 
 
 def call_ended(moment: Moment) -> CallEnded | None:
     event = moment.event
     call = moment.call
-    if call and isinstance(event, ev.CallReturned):
+    has_result = any(row.dest == "done" for row in event.ruling.call_rows)
+    is_late = isinstance(event, ev.Answered | ev.AnswerPassed | ev.TimedOut | ev.EndedLate) and has_result
+    if call and isinstance(event, ev.Outcome) and (is_late or isinstance(event, ev.CallReturned)):
         return CallEnded(call.id, call.name, event.content, bool(event.is_error), event.seconds or 0.0)
     if call and isinstance(event, ev.CallRefused | ev.CallDoubted):
         return CallEnded(call.id, call.name, event.error, True, getattr(event, "seconds", 0.0))
     return None
+
+
+def is_shown(reply: ev.Replied) -> bool:
+    """Whether its text stands. A cut reply's does, in `run.text`."""
+    return reply.row.handling in ("keep", "continue") or reply.row.reason == "max-tokens"
 
 
 def updates_for(moment: Moment) -> list[Update]:
@@ -96,10 +106,11 @@ def updates_for(moment: Moment) -> list[Update]:
     asks_again = row is not None and row.dest == moment.source
     if isinstance(event, ev.RequestFailed):
         found.append(Discard(event.error, asks_again))
-    elif isinstance(event, ev.Replied) and row and row.handling not in ("keep", "continue", "summarise"):
-        if row.reason != "max-tokens":  # A cut reply stays in `run.text`.
-            why = event.invalid or event.ruling.detail or f"the reply stopped with {event.message.get('stop_reason')}"
-            found.append(Discard(why, asks_again))
+    elif isinstance(event, ev.Replied) and not is_shown(event) and event.row.handling != "summarise":
+        why = event.invalid or event.ruling.detail or f"the reply stopped with {event.message.get('stop_reason')}"
+        found.append(Discard(why, asks_again))
+    elif isinstance(event, ev.Delivered):
+        found.append(MessageDelivered())
     elif isinstance(event, ev.Moved):
         found.append(PhaseChanged(event.phase, event.to, event.after))
     elif call and isinstance(event, ev.CallDispatched):
@@ -109,51 +120,3 @@ def updates_for(moment: Moment) -> list[Update]:
     if row and row.dest != moment.source:
         found.append(StateChanged(row.source, row.dest, row.trigger, row.reason))
     return found
-
-
-class Listener:
-    """Any thread may `add`. One reader takes batches, and the driver can wait for it to catch up.
-
-    A job among the updates is an inline tool, for the reader to run.
-    """
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._lock = threading.Lock()
-        self._waiting: list[Update | Job] = []
-        self._news = asyncio.Event()
-        self._idle = asyncio.Event()
-        self._closed = False
-
-    def add(self, update: Update | Job) -> None:
-        with self._lock:
-            self._waiting.append(update)
-            first = len(self._waiting) == 1
-        if first:
-            post(self._loop, self._news.set)
-
-    def close(self) -> None:
-        self._closed = True
-        self._news.set()
-        self._idle.set()
-
-    async def take(self) -> list[Update | Job]:
-        """The next batch; an empty one after `close`. Asking says that the last batch has been dealt with."""
-        while not self._waiting and not self._closed:
-            self._idle.set()
-            self._news.clear()
-            await self._news.wait()
-        with self._lock:
-            batch = self._waiting
-            self._waiting = []
-        self._idle.clear()
-        return batch
-
-    @property
-    def is_behind(self) -> bool:
-        return not self._closed and (bool(self._waiting) or not self._idle.is_set())
-
-    async def caught_up(self) -> None:
-        while self.is_behind:
-            self._idle.clear()
-            await self._idle.wait()
