@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 STATELOOP_TEST_SIZE ?= quick
 
-.PHONY: demo test lint diagrams bench bench-wide bench-fleet
+.PHONY: demo test lint diagrams bench bench-wide bench-waiting bench-fleet
 
 demo: .venv/.installed
 	@$(BIN)/stateloop demo
@@ -25,6 +25,9 @@ bench: .venv-bench/.installed
 
 bench-wide: .venv/.installed-dev
 	$(BIN)/python benchmarks/wide.py $(ARGS)
+
+bench-waiting: .venv/.installed-dev
+	$(BIN)/python benchmarks/waiting.py $(ARGS)
 
 bench-fleet: .venv-bench/.installed
 	.venv-bench/bin/python benchmarks/fleet.py
