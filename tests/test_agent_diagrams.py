@@ -83,6 +83,7 @@ def test_many_tools_are_all_named_in_a_box_that_grows_both_ways():
     assert len(lines) < 30
 
 
+@pytest.mark.slow
 def test_a_run_is_drawn_on_the_phases_that_it_saved():
     Desk().agent(VERIFY, REFUND, "Done").run("go", run_id="r")
     drawn = cli("diagram", "r").stdout

@@ -63,6 +63,7 @@ def client_of(name, is_async, seen, **options):
 @pytest.mark.parametrize("max_tokens", [16_000, 100_000])
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.slow
 def test_each_client_works_with_default_settings(name, is_async, max_tokens):
     seen = []
     agent = Agent(

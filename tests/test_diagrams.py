@@ -72,6 +72,7 @@ def test_a_runs_path_is_counted_and_its_state_marked(hostile):
     assert re.findall(r"style (\w+) .*stroke-width", drawn) == ["FINISHED"]
 
 
+@pytest.mark.slow
 def test_a_long_sequence_stays_short():
     steps = itertools.count()
     model = ScriptedModel(lambda request: call("calculator", expression="1") if next(steps) < 200 else "ok")

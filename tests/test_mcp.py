@@ -46,6 +46,7 @@ def server(request):
         process.kill()
 
 
+@pytest.mark.slow
 def test_paged_lists_images_errors_and_approvals(make, api, server):
     api.always(
         by_turn([call("echo", text="hi"), call("picture"), call("fail", text="nope"), call("echo", text=3)], "ok")

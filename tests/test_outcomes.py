@@ -113,6 +113,7 @@ def outcome(effect, **options):
 
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("manner", [*BANKS, "refuses"])
+@pytest.mark.slow
 def test_an_http_failure_is_a_doubt_if_the_request_may_have_landed(client, manner):
     with bank(manner) as (url, reached):
         assert outcome(lambda: CLIENTS[client](url)) == ("error" if manner in PLAIN else "in-doubt")

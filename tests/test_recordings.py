@@ -113,6 +113,7 @@ def test_a_recorded_loop_finishes_exports_loads_and_replays(api, name):
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
+@pytest.mark.slow
 def test_every_recorded_reply_and_error_leads_to_the_right_state(api, name):
     agent = Agent(client=api.client(anthropic.AsyncAnthropic), limits=Limits(max_steps=1), store=":memory:")
     for exchange in RECORDINGS[name]["exchanges"]:

@@ -56,6 +56,7 @@ def test_no_change_of_the_rules_alters_a_saved_run(monkeypatch):
     assert scripted("Hello").run("go").state == "failed", "the other rules are not in force"
 
 
+@pytest.mark.slow
 def test_unruly_histories_of_format_1_read_as_they_did_whatever_the_rules(monkeypatch):
     use(monkeypatch, OTHER_RULEBOOK)
     Path("runs.db").write_bytes(lzma.decompress((GOLDEN / "histories.db.xz").read_bytes()))

@@ -343,6 +343,7 @@ def test_what_a_broken_stream_has_used_counts(make, api):
 
 
 @pytest.mark.parametrize("kind", [anthropic.Anthropic, anthropic.AsyncAnthropic])
+@pytest.mark.slow
 def test_a_stream_of_pings_ends_with_the_runs_time(api, kind):
     api.script(Endless(), "ok")
     agent = Agent(client=api.client(kind), limits=Limits(max_seconds=1))

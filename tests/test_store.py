@@ -25,6 +25,7 @@ def sql(statement, *parameters):
     Runs().store.write(lambda tables: tables.execute(statement.replace("?", tables.ARG), parameters))
 
 
+@pytest.mark.slow
 def test_a_step_takes_two_commits_and_the_journal_grows_linearly(store, monkeypatch):
     batches, entries_for = [], lease.entries_for
 

@@ -93,6 +93,7 @@ def test_a_dead_drivers_run_is_free_at_once_though_its_fork_lives_on(hanging, st
     assert Runs().info("r").interrupted or ("://" in store and until(lambda: Runs().info("r").interrupted, 10))
 
 
+@pytest.mark.slow
 def test_a_fork_that_returns_from_its_tool_writes_nothing(hanging):
     driver = hanging("python")
     Path("go-on").touch()

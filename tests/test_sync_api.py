@@ -217,6 +217,7 @@ def test_async_tools_share_one_loop_and_may_share_the_agents_client(api):
     assert len(loops) == 1
 
 
+@pytest.mark.slow
 def test_sequential_tools_keep_one_thread_however_long_the_model_takes(make, monkeypatch):
     monkeypatch.setattr(threads, "IDLE_SECONDS", 0.01)
     seen = []
