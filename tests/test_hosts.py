@@ -189,7 +189,7 @@ def test_a_jupyter_kernel_that_is_interrupted(api, host):
     try:
         cell("from payer import payer, report, serve; agent = payer()")
         host.rounds(work)
-        client.shutdown()
+        client.execute("exit()")  # A shutdown by the control channel sometimes hangs in ipykernel itself.
         host.check()
     finally:
         client.stop_channels()
