@@ -105,6 +105,9 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
         case ev.Answered() | ev.AnswerPassed() | ev.TimedOut():
             _close(call, row, event.content, event.is_error)
             _count_repeat(run, call, event.content if event.is_error else None, event.ruling.repeat_memory)
+        case ev.EndedLate(by=str()):  # What `reconcile` has found is progress, like any result.
+            _close(call, row, event.content, event.is_error)
+            run.tries.crashes = 0
         case ev.Resolved() | ev.EndedLate():
             _close(call, row, event.content, event.is_error)
         case ev.RetryAllowed():

@@ -6,8 +6,10 @@ import time
 
 import pytest
 from helpers import assert_replays, by_turn, contents, lines, python, until, write
+from stories import Story
 
 from stateloop import Agent, Data, Hooks, InvalidTool, NotStarted, OutcomeUnknown, ToolContext, Wait, tool
+from stateloop.states import events as ev
 from stateloop.testing import ScriptedModel, call, crash_at_every_step
 from stateloop.tools.threads import in_thread
 
@@ -56,6 +58,13 @@ def test_what_it_finds_passes_the_hooks_and_may_change_the_data_and_a_replay_doe
     assert (contents(run), run.data) == (["card ****"], {"paid": True})
     assert_replays(agent, "r")
     assert asked == [1]
+
+
+def test_what_it_finds_is_progress_for_a_run_whose_drivers_keep_dying():
+    started = Story().reply(call("pay") | {"id": "c"})
+    started.then(ev.CallDispatched(step=1, position=0), ev.Resumed(crashes=2))
+    found = ev.EndedLate(step=1, position=0, attempt=1, content="paid", by="reconcile")
+    assert (started.run.tries.crashes, started.then(found).run.tries.crashes) == (2, 0)
 
 
 def test_it_may_find_that_the_call_is_waiting():

@@ -262,7 +262,7 @@ class Session:
             raise await in_thread(taken, self.store, self.order.run_id) from None
 
     def _on_saved(self, moment: Moment) -> None:
-        if isinstance(moment.event, ev.Replied | ev.CallReturned):
+        if isinstance(moment.event, ev.Replied | ev.Outcome | ev.BeginsWait):
             self._last_try.close()
         tell_observers(self._config, moment)
         tracing.log_call(self.order.run_id, moment)

@@ -200,13 +200,17 @@ class Tables(ABC):
         return bool(self.column(sql, (agent, now)))
 
     def due_now(self, agent: str, now: float, limit: int) -> list[tuple[str, int]]:
-        """The runs for which a worker has something to do and that nobody is driving, longest due first."""
+        """The runs for which a worker has something to do and that nobody is driving.
+
+        Those whose drivers have died come first, and then those that have been due the longest.
+        """
         owners = self.column("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
-        gone = [owner for owner in owners if not self.is_present(owner)]
-        is_free = " OR ".join(["owner IS NULL", *[f"owner = {self.ARG}"] * len(gone)])
-        sql = f"""SELECT id, seq FROM runs WHERE agent = {self.ARG} AND due_at <= {self.ARG} AND ({is_free})
-            ORDER BY due_at LIMIT {self.ARG}"""
-        return self.execute(sql, (agent, now, *gone, limit)).fetchall()
+        due = f"SELECT id, seq FROM runs WHERE agent = {self.ARG} AND due_at <= {self.ARG}"
+        found = []
+        for gone in (owner for owner in owners if not self.is_present(owner)):
+            found += self.execute(f"{due} AND owner = {self.ARG}", (agent, now, gone)).fetchall()
+        free = f"{due} AND owner IS NULL ORDER BY due_at LIMIT {self.ARG}"
+        return [*found, *self.execute(free, (agent, now, limit)).fetchall()][:limit]
 
     def to_pass_on(self, agent: str, due: Due, limit: int) -> list[tuple[str, int, float]]:
         """Submitted runs that Temporal has yet to hear of, with their lengths and the times when they are due."""
