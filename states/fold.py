@@ -50,8 +50,8 @@ def begin(event: ev.Event) -> Run[Any]:
     table = event.setup.phase_table
     earlier = event.history or []
     origin = Origin(event.nonce, bool(event.has_deps))
-    origin.data_digest = keys.digest(event.data) if event.data else None
-    origin.history_digest = keys.digest(earlier) if earlier else None
+    origin.data_digest = keys.digest_if_any(event.data)
+    origin.history_digest = keys.digest_if_any(earlier)
     return Run(
         id=event.run_id,
         agent=event.agent,

@@ -105,11 +105,10 @@ def _move_by_own_event(run: RunState, call: Call, row: CallRowTaken, event: ev.A
         case ev.Answered() | ev.AnswerPassed() | ev.TimedOut():
             _close(call, row, event.content, event.is_error)
             _count_repeat(run, call, event.content if event.is_error else None, event.ruling.repeat_memory)
-        case ev.EndedLate(by=str()):  # What `reconcile` has found is progress, like any result.
-            _close(call, row, event.content, event.is_error)
-            run.tries.crashes = 0
         case ev.Resolved() | ev.EndedLate():
             _close(call, row, event.content, event.is_error)
+            if isinstance(event, ev.EndedLate) and event.by:  # What `reconcile` has found is progress, like any result.
+                run.tries.crashes = 0
         case ev.RetryAllowed():
             call.retry_id = event.next_id
     if isinstance(event, ev.Outcome | ev.BeginsWait) and event.changes:

@@ -18,6 +18,10 @@ def digest(*values: object) -> str:
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def digest_if_any(value: object) -> str | None:
+    return digest(value) if value else None
+
+
 def _fingerprint(run: RunState, name: str, arguments: Json) -> str:
     """The same for `5` and `5.0`, and whether or not a default is spelt out. Journals hold these, so it is fixed."""
     fields = (run.setup.definition_of(name).get("input_schema") or {}).get("properties") or {}

@@ -44,19 +44,21 @@ class Errands:
 
     def next(self, run: Run[Any]) -> Question | None:
         for call in run.calls:
-            for name, errand in self._for_call(run, call).items():
+            if found := self._for_call(run, call):
+                name, errand = found
                 mark = (Place(run.steps, call.position, call.attempts), name)
                 if mark not in self._done and not (run.at_rest or set_aside(run)):
                     return partial(self._do, mark, errand)
         return None
 
-    def _for_call(self, run: Run[Any], call: Call) -> dict[str, Question]:
-        if overdue := [deadline for deadline in call.deadlines if is_past(deadline)]:
-            return {f"deadline {max(overdue)}": partial(in_thread, waits.catch_up, self._store, run.id)}
-        if waits.key_of(call):
-            return {"signal": partial(in_thread, waits.catch_up, self._store, run.id)}
+    def _for_call(self, run: Run[Any], call: Call) -> tuple[str, Question] | None:
+        """With a name that tells it from the call's other errands."""
+        overdue = max(filter(is_past, call.deadlines), default=None)
+        if overdue or waits.key_of(call):
+            name = f"deadline {overdue}" if overdue else "signal"
+            return name, partial(in_thread, waits.catch_up, self._store, run.id)
         tool = self._config.tools.get(call.name) if call.status == "in-doubt" else None
-        return {"doubt": partial(self._reconcile, run, call)} if tool and tool.reconciler else {}
+        return ("doubt", partial(self._reconcile, run, call)) if tool and tool.reconciler else None
 
     async def _do(self, mark: tuple[Place, str], errand: Question) -> None:
         await errand()

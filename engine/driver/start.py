@@ -104,9 +104,9 @@ def check_same_run(config: Config, order: Order, run: Run[Any]) -> None:
     for what, given, saved in (
         ("other data", order.data, run.origin.data_digest),
         ("another history", order.history, run.origin.history_digest),
-        ("other tags", order.tags, keys.digest(run.tags) if run.tags else None),
+        ("other tags", order.tags, keys.digest_if_any(run.tags)),
     ):
-        if given is not None and (keys.digest(given) if given else None) != saved:
+        if given is not None and keys.digest_if_any(given) != saved:
             raise RunExists(f"Run {run.id!r} was started with {what}. Use a new id, or resume it.")
     if run.agent != config.name:
         raise AgentMismatch(

@@ -18,7 +18,8 @@ MAX_WORD_CHARS = 64
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 # Python takes the vowel signs of Indic scripts for no part of a word.
 INDIC = "\u0900-\u0963\u0966-\u0dff"
-WORD = re.compile(rf"([{UNSPACED}]+)|(?:[^\W_{UNSPACED}]|[{INDIC}])+")
+# Compiled at its first use, since verbs that only read never need it.
+WORD = rf"([{UNSPACED}]+)|(?:[^\W_{UNSPACED}]|[{INDIC}])+"
 # The accents of Latin, Greek and Cyrillic, the points of Hebrew and Arabic, the soft hyphen and the joiners.
 ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u0670\u00ad\u200c\u200d]")
 # Unicode does not count these marks as accents, but people who type without them do.
@@ -34,7 +35,7 @@ def word_terms(text: str) -> set[str]:
     """Without case or accents. Where a script has no spaces, each character and each pair of them is a word."""
     bare = ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(BARE)
     terms = set()
-    for word in WORD.finditer(unicodedata.normalize("NFC", bare)):
+    for word in re.finditer(WORD, unicodedata.normalize("NFC", bare)):
         if unspaced := word[1]:
             terms |= {unspaced[start : start + length] for start in range(len(unspaced)) for length in (1, 2)}
         else:

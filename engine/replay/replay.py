@@ -102,10 +102,10 @@ async def _check_message(tape: Tape, event: ev.Event | None) -> None:
             await ask_again(tape, "message", message, bool(event.replaced), hooked)
 
 
-async def _check_answer(tape: Tape, event: ev.Event) -> None:
+async def _check_answer(tape: Tape, event: ev.Answered) -> None:
     """One that no hook had to pass is shown to today's."""
-    call = find_call(tape.run, event) if isinstance(event, ev.Answered) else None
-    if call and call.wait and not call.wait.is_hooked and isinstance(event, ev.Answered):
+    call = find_call(tape.run, event)
+    if call and call.wait and not call.wait.is_hooked:
         saved = event.original or event.content
         arguments = screen(tape.config, tape.run, call).arguments
         await ask_again(tape, "result", saved, False, partial(hooked_result, tape, call, arguments, saved, False))
@@ -148,7 +148,8 @@ class _InRecordedOrder:
             self._tools.start(run, call, self._planner.screened(run, call), self._mailbox.put)
             return await self._mailbox.take()
         await _check_message(tape, event)
-        await _check_answer(tape, event)
+        if isinstance(event, ev.Answered):
+            await _check_answer(tape, event)
         return [event]
 
 

@@ -124,7 +124,7 @@ def _reindex(store: Store, run_id: str) -> None:
         tables.head(run_id, lock=True)
         # Whoever has written to the run since, or deleted it, has seen to its row.
         if [seq for seq, _ in tables.bodies(run_id, len(entries) - 1, 2)] == [len(entries)]:
-            tables.index(label_of(run), tally_of(run), entries)
+            tables.index(label_of(run), tally_of(run), len(entries))
         tables.insert_terms(run_id, entries)
         forget_unindexed(tables, run_id)
         tables.replace_snapshots(run_id, snapshots)

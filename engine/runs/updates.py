@@ -81,12 +81,16 @@ Delta = TextDelta | ThinkingDelta
 Update = Delta | Discard | StateChanged | PhaseChanged | MessageDelivered | CallStarted | CallEnded
 
 
+def _ends_later(event: ev.Outcome) -> bool:
+    """Whether it gives a call its result after the tool's own attempt."""
+    is_later = isinstance(event, ev.Answered | ev.AnswerPassed | ev.TimedOut | ev.EndedLate)
+    return is_later and any(row.dest == "done" for row in event.ruling.call_rows)
+
+
 def call_ended(moment: Moment) -> CallEnded | None:
     event = moment.event
     call = moment.call
-    has_result = any(row.dest == "done" for row in event.ruling.call_rows)
-    is_late = isinstance(event, ev.Answered | ev.AnswerPassed | ev.TimedOut | ev.EndedLate) and has_result
-    if call and isinstance(event, ev.Outcome) and (is_late or isinstance(event, ev.CallReturned)):
+    if call and isinstance(event, ev.Outcome) and (isinstance(event, ev.CallReturned) or _ends_later(event)):
         return CallEnded(call.id, call.name, event.content, bool(event.is_error), event.seconds or 0.0)
     if call and isinstance(event, ev.CallRefused | ev.CallDoubted):
         return CallEnded(call.id, call.name, event.error, True, getattr(event, "seconds", 0.0))

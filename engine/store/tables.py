@@ -168,10 +168,10 @@ class Tables(ABC):
         if remember:
             self.execute(f"INSERT INTO pruned (run) VALUES ({self.ARG})", (run_id,))
 
-    def index(self, label: Label, tally: Tally, entries: Sequence[Entry]) -> None:
+    def index(self, label: Label, tally: Tally, seq: int) -> None:
         """Write a run's row afresh from its whole journal, and clear its terms."""
-        self._insert_run(label, tally, Head(len(entries), 1, None))
-        self._update(label.id, seq=len(entries), **tally._asdict())
+        self._insert_run(label, tally, Head(seq, 1, None))
+        self._update(label.id, seq=seq, **tally._asdict())
         self.execute(f"DELETE FROM terms WHERE run = {self.ARG}", (label.id,))
 
     def replace_snapshots(self, run_id: str, snapshots: dict[int, str]) -> None:
@@ -185,6 +185,9 @@ class Tables(ABC):
 
     def owners(self) -> list[str]:
         """The tokens of the processes that may be driving."""
+        return self._owners_of_runs()
+
+    def _owners_of_runs(self) -> list[str]:
         return self.column("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
 
     def lengths(self, owner: str) -> dict[str, int]:
@@ -204,10 +207,9 @@ class Tables(ABC):
 
         Those whose drivers have died come first, and then those that have been due the longest.
         """
-        owners = self.column("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
         due = f"SELECT id, seq FROM runs WHERE agent = {self.ARG} AND due_at <= {self.ARG}"
         found = []
-        for gone in (owner for owner in owners if not self.is_present(owner)):
+        for gone in (owner for owner in self._owners_of_runs() if not self.is_present(owner)):
             found += self.execute(f"{due} AND owner = {self.ARG}", (agent, now, gone)).fetchall()
         free = f"{due} AND owner IS NULL ORDER BY due_at LIMIT {self.ARG}"
         return [*found, *self.execute(free, (agent, now, limit)).fetchall()][:limit]
