@@ -280,7 +280,8 @@ class Agent(Generic[Output]):
 
     def _either(self, prompt: Prompt | None, options: Mapping[str, Any]) -> Session:
         _check_names(options, StreamOptions)
-        given = {name: value for name, value in options.items() if value is not None and value is not False}
+        unset = {"adopt": False, "last_answer": False}
+        given = {name: value for name, value in options.items() if value is not None and value is not unset.get(name)}
         if prompt is not None and given.keys() <= RunOptions.__annotations__.keys():
             return self._start(prompt, given)
         run_id = given.pop("run_id", None)

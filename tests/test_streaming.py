@@ -5,7 +5,18 @@ from pathlib import Path
 import pytest
 from helpers import assert_replays, by_turn, python, start, until, write
 
-from stateloop import CallEnded, CallStarted, Discard, Limits, Run, Runs, StateChanged, TextDelta, ThinkingDelta
+from stateloop import (
+    CallEnded,
+    CallStarted,
+    Discard,
+    Limits,
+    Run,
+    Runs,
+    StateChanged,
+    TextDelta,
+    ThinkingDelta,
+    ToolContext,
+)
 from stateloop.testing import call, reply, thinking
 from stateloop.tools import calculator
 
@@ -77,3 +88,12 @@ def test_a_kill_in_the_middle_of_a_stream_saves_no_part_of_it(api):
         driver.kill()
     Path("killed").touch()
     assert (python("app.py").stdout, Runs().get("r").steps) == ("Whole\n", 1)
+
+
+def test_a_stream_passes_on_deps_that_are_false(make):
+    def look(ctx: ToolContext):
+        return repr(ctx.deps)
+
+    agent = make(call("look"), "ok", tools=[look])
+    *_, run = agent.stream("go", deps=False, adopt=False)
+    assert agent.runs.trace(run.id).calls[0].content == "False"
